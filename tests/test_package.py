@@ -19,8 +19,9 @@ DATA = {*NUMERICAL, "dask", "netCDF4", "pandas", "xarray"}
 LAYERS = [
     ({"_typing", "_validation", "_parallel", "_progress", "seeding"}, {*NUMERICAL, "tqdm"}),
     ({"kernels"}, {*NUMERICAL, "numba", "llvmlite"}),
-    ({"_parameters", "mixture", "covariance", "mixture_operations", "quadrature_rules"}, NUMERICAL),
-    ({"estimators", "surrogates"}, NUMERICAL),
+    ({"mixture"}, NUMERICAL),
+    ({"cubature"}, NUMERICAL),
+    ({"measures", "surrogates", "optimisation"}, NUMERICAL),
     ({"tracking"}, NUMERICAL),
     ({"settings"}, {"pydantic"}),
     ({"problems"}, NUMERICAL),

@@ -4,8 +4,8 @@ from numba import njit
 from numpy.testing import assert_allclose
 from scipy.special import ndtri
 
-from hermix.kernels import elementary
-from hermix.kernels.simd import LANE_COUNT, as_lanes
+from hermix.kernels.runtime import elementary
+from hermix.kernels.runtime.simd import LANE_COUNT, as_lanes
 
 SIZE = 200 * LANE_COUNT
 TAILS = np.geomspace(1e-10, 0.5, SIZE // 2)

@@ -49,7 +49,7 @@ def test_digest_follows_lazy_imports_and_benchmarks(tmp_path):
 
 def test_kernel_recompiles_after_edit_to_inlined_function(tmp_path):
     (tmp_path / "probe_kernel.py").write_text(
-        "from hermix.kernels.jit import compile_kernel\n"
+        "from hermix.kernels.runtime.jit import compile_kernel\n"
         "from hermix.kernels.probe_inline import get_constant\n"
         "@compile_kernel\ndef run_probe():\n    return get_constant()\n"
     )
@@ -62,7 +62,7 @@ def test_kernel_recompiles_after_edit_to_inlined_function(tmp_path):
     outputs = []
     for constant in (1, 1, 2):
         (tmp_path / "probe_inline.py").write_text(
-            "from hermix.kernels.jit import compile_inline\n"
+            "from hermix.kernels.runtime.jit import compile_inline\n"
             f"@compile_inline\ndef get_constant():\n    return {constant}\n"
         )
         outputs.append(run_command(sys.executable, "-B", "-c", program).stdout.strip())

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from hermix._typing import Array
-from hermix.quadrature_rules import build_tensor_grid
+from hermix.cubature.fixed.rules import build_tensor_grid
 
 _CHUNK_ELEMENTS = 2**17  # Elements of the largest temporary, which then stays in cache.
 LOG_2PI = np.log(2 * np.pi)

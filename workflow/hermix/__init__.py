@@ -3,42 +3,42 @@
 # The imports are lazy so that Snakemake can read the settings without importing numba.
 lazy from hermix import integrations
 lazy from hermix._parallel import threads
-lazy from hermix._parameters import resolve_parameter_shapes
 lazy from hermix._progress import show_progress
-lazy from hermix.estimators.bounds import Bounds, entropy_bounds
-lazy from hermix.estimators.estimate import Estimate, ToleranceError
-lazy from hermix.estimators.gradients import (
+lazy from hermix.cubature.estimate import Estimate, ToleranceError
+lazy from hermix.cubature.fixed.gauss_hermite import (
+    gauss_hermite_diagnostic,
+    gauss_hermite_entropy,
+    quadrature_entropy,
+)
+lazy from hermix.cubature.fixed.reference import reference_entropy
+lazy from hermix.cubature.fixed.rules import SobolRule, SparseRule, TensorRule
+lazy from hermix.cubature.fixed.taylor import taylor_entropy
+lazy from hermix.measures.bounds import Bounds, entropy_bounds
+lazy from hermix.measures.gradients import (
     EntropyGradient,
     KLGradient,
     MixtureGradient,
     estimate_entropy_gradient,
     estimate_kl_gradient,
 )
-lazy from hermix.estimators.information import (
+lazy from hermix.measures.information import (
     cross_entropy,
     entropy,
     kl_divergence,
 )
-lazy from hermix.estimators.information_gain import estimate_information_gain
-lazy from hermix.estimators.measures import (
+lazy from hermix.measures.information_gain import estimate_information_gain
+lazy from hermix.measures.mutual_information import (
     estimate_js_divergence,
     estimate_label_information,
     mutual_information,
 )
-lazy from hermix.estimators.posterior import expected_posterior_entropy
-lazy from hermix.estimators.quadrature import (
-    gauss_hermite_diagnostic,
-    gauss_hermite_entropy,
-    quadrature_entropy,
-)
-lazy from hermix.estimators.reference import reference_entropy
-lazy from hermix.estimators.taylor import taylor_entropy
-lazy from hermix.mixture import GaussianMixture
-lazy from hermix.mixture_operations import combine_mixtures
-lazy from hermix.quadrature_rules import SobolRule, SparseRule, TensorRule
+lazy from hermix.measures.posterior import expected_posterior_entropy
+lazy from hermix.mixture.gaussian_mixture import GaussianMixture
+lazy from hermix.mixture.operations import combine_mixtures
+lazy from hermix.mixture.validation import resolve_parameter_shapes
+lazy from hermix.optimisation.optimiser import minimise_objective
 lazy from hermix.surrogates.coordinates import CoordinateMap
 lazy from hermix.surrogates.hermite import HermiteSurrogate
-lazy from hermix.surrogates.optimiser import minimise_objective
 lazy from hermix.surrogates.polynomial import Minimum
 lazy from hermix.surrogates.taylor import TaylorSurrogate
 

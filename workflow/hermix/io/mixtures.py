@@ -17,7 +17,7 @@ from hermix.integrations.xarray import (
 )
 from hermix.io.files import FileError, StrPath, check_document_size, read_document, write_bytes
 from hermix.io.results import open_netcdf, read_netcdf, write_result
-from hermix.mixture import GaussianMixture, validate_mixture
+from hermix.mixture.gaussian_mixture import GaussianMixture, validate_mixture
 
 _SUFFIXES = ".yaml", ".yml", ".json", ".nc"
 # YAML 1.1 readers, such as PyYAML, read 1e-05 as text and 1.0e-05 as a number.

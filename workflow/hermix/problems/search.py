@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from hermix._typing import Array
-from hermix.mixture import GaussianMixture
+from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.problems.experiment import Experiment, SensorMarker, TunedPolicy
 from hermix.tracking.gaussian_sum import GaussianSumTracker
 from hermix.tracking.metrics import Metric, Records, compute_final_error

@@ -9,6 +9,7 @@ import xarray as xr
 from scipy.optimize import OptimizeResult, minimize
 
 from hermix._typing import Array
+from hermix.optimisation.optimiser import generate_samples, minimise_objective
 from hermix.seeding import create_rng
 from hermix.studies.action_problems import (
     BOUND,
@@ -19,7 +20,6 @@ from hermix.studies.action_problems import (
 )
 from hermix.studies.datasets import create_variable
 from hermix.studies.parallel import map_parallel
-from hermix.surrogates.optimiser import generate_samples, minimise_objective
 
 BUDGETS = 30, 50, 100
 MIN_REGRET = 1e-9  # Smaller relative regrets count as equal.

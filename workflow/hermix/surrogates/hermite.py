@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from hermix._typing import Array
 from hermix._validation import validate_finite_array, validate_integer
-from hermix.quadrature_rules import (
+from hermix.cubature.fixed.rules import (
     TensorRule,
     build_sparse_grid,
     build_tensor_grid,

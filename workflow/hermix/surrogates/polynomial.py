@@ -16,8 +16,8 @@ from hermix._validation import (
     format_element_name,
     validate_finite_array,
 )
-from hermix.kernels.polynomial import minimise_quadratics, run_branch_and_bound
-from hermix.quadrature_rules import generate_multi_indices
+from hermix.cubature.fixed.rules import generate_multi_indices
+from hermix.kernels.optimisation.polynomial import minimise_quadratics, run_branch_and_bound
 
 MAX_DIMENSION = 64
 _MAX_EXACT_DIMENSION = 12  # The exact solver enumerates the 3ᵈ faces of the box.

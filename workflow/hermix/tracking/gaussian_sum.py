@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from hermix._typing import Array
 from hermix._validation import validate_finite_array, validate_integer, validate_positive_float
-from hermix.kernels.tracking import update_components
-from hermix.mixture import GaussianMixture
+from hermix.kernels.filtering.tracking import update_components
+from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.tracking.measurement import (
     evaluate_detection_probabilities,
     evaluate_false_alarm_bounds,

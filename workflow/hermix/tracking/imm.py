@@ -5,8 +5,8 @@ from numpy.typing import ArrayLike
 
 from hermix._typing import Array
 from hermix._validation import validate_finite_array
-from hermix.kernels.tracking import predict_imm, update_components
-from hermix.mixture import GaussianMixture
+from hermix.kernels.filtering.tracking import predict_imm, update_components
+from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.tracking.measurement import subtract_measurements
 from hermix.tracking.nodes import MIN_PROBABILITY
 from hermix.tracking.protocols import SensorModel, Tracker

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hermix._typing import Array
-from hermix.mixture import GaussianMixture
+from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.tracking.nodes import (
     build_standard_nodes,
     compute_component_nodes,

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from hermix._typing import Array
-from hermix.quadrature_rules import SobolRule
+from hermix.cubature.fixed.rules import SobolRule
 
 MIN_PROBABILITY = 1e-30
 """Added to probabilities, so that an outcome of probability 0 still has a posterior."""

@@ -8,10 +8,10 @@ from functools import lru_cache
 import numpy as np
 
 from hermix._typing import Array
-from hermix.estimators.posterior import ModelBatch, PosteriorEntropyEvaluator
-from hermix.estimators.quadrature import quadrature_entropy
-from hermix.mixture import GaussianMixture, validate_coordinates
-from hermix.quadrature_rules import SobolRule, TensorRule
+from hermix.cubature.fixed.gauss_hermite import quadrature_entropy
+from hermix.cubature.fixed.rules import SobolRule, TensorRule
+from hermix.measures.posterior import ModelBatch, PosteriorEntropyEvaluator
+from hermix.mixture.gaussian_mixture import GaussianMixture, validate_coordinates
 from hermix.tracking.measurement import (
     MeasurementMoments,
     compute_measurement_moments,

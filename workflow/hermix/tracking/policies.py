@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hermix._typing import Array
-from hermix.surrogates.optimiser import minimise_objective
+from hermix.optimisation.optimiser import minimise_objective
 from hermix.tracking.problem import build_grid
 from hermix.tracking.step import Step
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermix._typing import Array
-from hermix.mixture import GaussianMixture
+from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.surrogates.polynomial import Surrogate
 from hermix.tracking.measurement import MeasurementPrediction, predict_numerically
 lazy from hermix.tracking.step import Step

@@ -7,7 +7,7 @@ import numpy as np
 
 from hermix._typing import Array
 from hermix._validation import validate_finite_array
-from hermix.mixture import GaussianMixture
+from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.surrogates.polynomial import Surrogate
 from hermix.tracking.measurement import (
     evaluate_detection_probabilities,

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from hermix._typing import Array
 from hermix._validation import validate_finite_array, validate_real_array
-from hermix.mixture import GaussianMixture
+from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.tracking.measurement import (
     MeasurementPrediction,
     compute_measurement_moments,

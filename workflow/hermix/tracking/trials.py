@@ -8,7 +8,7 @@ lazy from scipy.special import pdtrik
 
 from hermix._typing import Array
 from hermix._validation import validate_finite_array
-from hermix.mixture import GaussianMixture
+from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.tracking.measurement import evaluate_measurements
 from hermix.tracking.problem import Problem
 from hermix.tracking.validation import format_method_name, validate_belief

@@ -6,7 +6,7 @@ from typing import Any, get_protocol_members
 
 from hermix._typing import Array, Shape
 from hermix._validation import broadcast_shapes, validate_finite_array
-from hermix.mixture import GaussianMixture
+from hermix.mixture.gaussian_mixture import GaussianMixture
 
 
 def format_method_name(model: object, method_name: str) -> str:

@@ -6,9 +6,9 @@ import numpy as np
 
 from hermix._typing import Array
 from hermix._validation import broadcast_shapes
-from hermix.kernels.radar import compute_polar_jacobians, integrate_beam_gain
-from hermix.mixture import GaussianMixture
-from hermix.quadrature_rules import TensorRule
+from hermix.cubature.fixed.rules import TensorRule
+from hermix.kernels.filtering.radar import compute_polar_jacobians, integrate_beam_gain
+from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.settings.radar import Scenario
 from hermix.surrogates.coordinates import CoordinateMap
 from hermix.tracking.measurement import MeasurementPrediction, subtract_measurements

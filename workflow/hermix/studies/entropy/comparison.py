@@ -7,10 +7,10 @@ import numpy as np
 import xarray as xr
 
 from hermix._typing import Array
-from hermix.estimators.quadrature import gauss_hermite_entropy
-from hermix.estimators.reference import reference_entropy
-from hermix.estimators.taylor import taylor_entropy
-from hermix.mixture import GaussianMixture
+from hermix.cubature.fixed.gauss_hermite import gauss_hermite_entropy
+from hermix.cubature.fixed.reference import reference_entropy
+from hermix.cubature.fixed.taylor import taylor_entropy
+from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.studies.datasets import create_variable
 from hermix.studies.parallel import map_parallel
 

@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 
 from hermix._typing import Array
-from hermix.estimators.information import entropy
-from hermix.estimators.quadrature import gauss_hermite_diagnostic, gauss_hermite_entropy
-from hermix.mixture import GaussianMixture
+from hermix.cubature.fixed.gauss_hermite import gauss_hermite_diagnostic, gauss_hermite_entropy
+from hermix.measures.information import entropy
+from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.seeding import create_rng
 from hermix.settings.studies import Convergence
 from hermix.studies.datasets import create_variable

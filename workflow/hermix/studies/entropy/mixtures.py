@@ -15,8 +15,6 @@ import pandas as pd
 import xarray as xr
 
 from hermix._typing import Array
-from hermix.estimators.bounds import MAX_COMPONENTS, entropy_bounds
-from hermix.estimators.information import entropy
 from hermix.integrations.xarray import (
     VARIABLE_NAMES,
     convert_dataset,
@@ -25,7 +23,9 @@ from hermix.integrations.xarray import (
 )
 from hermix.io.files import StrPath, replace_atomically
 from hermix.io.results import open_netcdf
-from hermix.mixture import GaussianMixture
+from hermix.measures.bounds import MAX_COMPONENTS, entropy_bounds
+from hermix.measures.information import entropy
+from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.seeding import create_rng
 from hermix.studies.datasets import Variable, create_variable
 from hermix.studies.entropy.refinement import build_refinement_coordinates, evaluate_rule_sequences

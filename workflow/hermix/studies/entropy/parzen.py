@@ -7,9 +7,9 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
 
-from hermix.estimators.reference import reference_entropy
-from hermix.estimators.taylor import taylor_entropy
-from hermix.mixture import GaussianMixture
+from hermix.cubature.fixed.reference import reference_entropy
+from hermix.cubature.fixed.taylor import taylor_entropy
+from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.seeding import create_rng
 from hermix.settings.studies import Parzen
 from hermix.studies.datasets import create_variable

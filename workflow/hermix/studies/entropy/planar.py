@@ -7,10 +7,10 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from hermix.estimators.bounds import entropy_bounds
-from hermix.estimators.quadrature import gauss_hermite_entropy
-from hermix.estimators.taylor import taylor_entropy
-from hermix.mixture import GaussianMixture
+from hermix.cubature.fixed.gauss_hermite import gauss_hermite_entropy
+from hermix.cubature.fixed.taylor import taylor_entropy
+from hermix.measures.bounds import entropy_bounds
+from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.settings.studies import Planar
 from hermix.studies.datasets import create_variable
 from hermix.studies.entropy.comparison import METHODS, compare_estimators

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from hermix._typing import Array
-from hermix.estimators.quadrature import quadrature_entropy
-from hermix.mixture import GaussianMixture
-from hermix.quadrature_rules import Rule, SobolRule, SparseRule, TensorRule
+from hermix.cubature.fixed.gauss_hermite import quadrature_entropy
+from hermix.cubature.fixed.rules import Rule, SobolRule, SparseRule, TensorRule
+from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.studies.datasets import Variable, create_variable
 
 ORDERS = (1, 2, 3, 5, 7, 11, 21, 41, 101)

@@ -1,0 +1,1 @@
+"""Integration of one expectation under each component, by a lattice rule or Sobol nodes."""

@@ -1,0 +1,134 @@
+"""Expectations over a mixture for many actions, which share one Sobol sample.
+
+An action detects component j with probability P_j, and so a state x with probability
+p(x) = Σ r_j(x) P_j, where r are the responsibilities. φ(p) denotes -p log p.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+
+from hermix._typing import Array
+from hermix.cubature.componentwise.adaptive import Integrand, integrate_to_tolerance
+from hermix.cubature.componentwise.integrands import PRUNED_FRACTION, build_entropy_integrand
+from hermix.cubature.componentwise.responsibilities import (
+    WIDENING,
+    allocate_scratch,
+    build_batch,
+    use_sobol_only,
+)
+from hermix.kernels.cubature.adaptive import Accumulators, IntegralBatch
+from hermix.kernels.gaussian.layout import WEIGHT
+from hermix.kernels.integrands.responsibilities import (
+    ACTION_KERNELS,
+    COMPONENT_ENTROPIES,
+    OUTCOME_ENTROPY,
+    ActionTables,
+)
+from hermix.kernels.runtime.simd import LANE_COUNT
+from hermix.mixture.gaussian_mixture import (
+    GaussianMixture,
+    get_packed_components,
+    get_packed_covariances,
+)
+
+MAX_COMPONENTS = 2048
+ACTION_TIME_NS, PRODUCT_TIME_NS = 2, 0.05  # Per point and action; and per component as well.
+
+# Pruning a pair changes these integrands by at most 7 + 2 log K times its bound for the entropy.
+_PRUNING_FACTOR = 7 + 2 * math.log(MAX_COMPONENTS)
+_ISOLATED_MAGNITUDE = 1e-9  # Positive, so that the term gets the minimum number of points.
+_PROBABILITY_MARGIN = 0.02  # Limits the slope of the control variate.
+
+
+def sample_actions(
+    g: GaussianMixture,
+    indices: Array,
+    probabilities: Array,
+    *,
+    output_type: int,
+    tol: float,
+    max_evaluations: float,
+) -> Array:
+    """Return E[φ(p)], E[φ(p) + φ(1 - p)] or Σ P_j E[φ(r_j)], then its error: (2, blocks, actions).
+
+    Block b has the flat mixture index `indices[b]`, and `probabilities[b]` of shape (actions, K).
+    """
+    mixtures, repeats = np.unique(indices, return_inverse=True)
+    pruned = build_entropy_integrand(
+        get_packed_components(g)[mixtures],
+        get_packed_covariances(g)[mixtures],
+        g.dimension,
+        PRUNED_FRACTION * tol / _PRUNING_FACTOR,
+        max_evaluations,
+    )
+    integrand = _build_integrand(pruned, repeats, probabilities, output_type)
+    integrals = integrate_to_tolerance(integrand, tol, max_evaluations)
+    outputs = integrals.outputs.sum(axis=(1, 2))
+    if output_type == COMPONENT_ENTROPIES:
+        values = np.matvec(probabilities, outputs)
+    else:
+        means = np.matvec(probabilities, integrand.batch.p_components[..., WEIGHT])
+        values = outputs + _get_tables(integrand.batch).slopes * means
+    return np.array(np.broadcast_arrays(values, integrals.errors[:, None]))
+
+
+def _build_integrand(
+    pruned: Integrand, indices: Array, probabilities: Array, output_type: int
+) -> Integrand:
+    """Set up the indexed mixtures of an entropy integrand, with its neighbours made mutual."""
+    source, (_, action_count, component_count) = pruned.batch, probabilities.shape
+    is_neighbour = np.unpackbits(source.neighbour_masks, -1, component_count, bitorder="little")
+    is_neighbour = is_neighbour | is_neighbour.mT | np.eye(component_count, dtype=np.uint8)
+    components = source.p_components[indices]
+    tables = ActionTables(
+        output_type,
+        probabilities,
+        _choose_slopes(components[:, None, :, WEIGHT], probabilities, output_type),
+        allocate_scratch(max(action_count, component_count)),
+    )
+    masks = np.packbits(is_neighbour, axis=-1, bitorder="little")[indices]
+    batch = build_batch(components, tables, source.dimension, neighbour_masks=masks)
+    batch.terms["error"] = _PRUNING_FACTOR * source.terms["error"][indices]
+    neighbour_counts = is_neighbour.sum(axis=-1)[indices]
+    batch.terms["evaluations_per_point"] += neighbour_counts
+    for name in ("magnitude", "allocation_weight"):  # An isolated component's term is constant.
+        batch.terms[name][neighbour_counts == 1] *= _ISOLATED_MAGNITUDE
+    kernel, output_count = ACTION_KERNELS.add_sobol_points, action_count
+    time_ns = pruned.evaluation_time_ns
+    if output_type == COMPONENT_ENTROPIES:
+        kernel, output_count = _add_component_points, component_count
+    else:
+        time_ns += action_count * (PRODUCT_TIME_NS + ACTION_TIME_NS / component_count)
+    return Integrand(batch, use_sobol_only(kernel), time_ns, output_count, widening=WIDENING)
+
+
+def _choose_slopes(weights: Array, probabilities: Array, output_type: int) -> Array:
+    """Return the integrand's derivative in p, between P̄ and the mass of a skewed P."""
+    means = np.vecdot(weights, probabilities)
+    deviations = probabilities - means[..., None]
+    squares = weights * deviations**2
+    shifts = np.vecdot(squares, deviations) / (4 * squares.sum(axis=-1) + np.finfo(float).eps)
+    p = np.clip(means + shifts, _PROBABILITY_MARGIN, 1 - _PROBABILITY_MARGIN)
+    return -logit(p) if output_type == OUTCOME_ENTROPY else -1 - np.log(p)
+
+
+def _add_component_points(
+    start: int, stop: int, batch: IntegralBatch, accumulators: Accumulators, *arguments: Any
+) -> None:
+    """Sample each E[φ(r_j)], and report the largest variance of an action's sum over j."""
+    groups, tables = accumulators.groups[start:stop, 0], _get_tables(batch)
+    previous_counts, previous_variances = groups["point_count"].copy(), groups["variance"].copy()
+    ACTION_KERNELS.add_sobol_points(start, stop, batch, accumulators, *arguments)
+    replicates = tables.probabilities[start:stop] @ arguments[0][start:stop, 0]
+    variances = replicates.var(axis=-1, ddof=1).max(axis=-1) / LANE_COUNT
+    # As in the kernel, a variance that falls faster than 1 / points² is usually sampling error.
+    floors = previous_variances * (previous_counts / groups["point_count"]) ** 2
+    groups["variance"] = np.maximum(variances / groups["point_count"] ** 2, floors)
+
+
+def _get_tables(batch: IntegralBatch) -> ActionTables:
+    tables: Any = batch.parameters
+    return tables

@@ -1,1 +1,0 @@
-"""Entropy methods, one to a file."""

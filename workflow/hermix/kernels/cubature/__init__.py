@@ -1,0 +1,1 @@
+"""Integration rules, and the loops that sum an integrand over their nodes."""

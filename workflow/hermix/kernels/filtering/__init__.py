@@ -1,0 +1,1 @@
+"""Kalman prediction and update, for the trackers and the radar."""

@@ -1,0 +1,1 @@
+"""Packed Gaussian components: their layout, densities and closed forms."""

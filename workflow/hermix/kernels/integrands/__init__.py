@@ -1,0 +1,1 @@
+"""The functions that the componentwise rules integrate."""

@@ -1,0 +1,1 @@
+"""Densities of mixtures with many components, such as kernel density estimates."""

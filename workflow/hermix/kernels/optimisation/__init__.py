@@ -1,0 +1,1 @@
+"""Minimisation of polynomials, and the steps of the trust-region search."""

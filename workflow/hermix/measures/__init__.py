@@ -1,0 +1,1 @@
+"""The public information measures: what is integrated, and to which tolerance."""

@@ -1,0 +1,1 @@
+"""The Gaussian mixture type, its covariance structures and the operations on it."""

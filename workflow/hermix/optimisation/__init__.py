@@ -1,0 +1,1 @@
+"""Batched minimisation of expensive objectives."""
