@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import hermix
-from hermix.studies.action_optimisers import CobyqaSetting, compare_optimisers, run_cobyqa
-from hermix.studies.action_problems import BOUND, KINDS, draw_problem
+from hermix.studies.actions.optimisers import CobyqaSetting, compare_optimisers, run_cobyqa
+from hermix.studies.actions.problems import BOUND, KINDS, draw_problem
 
 
 def create_grid(points_per_axis):

@@ -5,7 +5,7 @@ from scipy import stats
 
 from hermix.seeding import create_rng
 from hermix.settings.studies import Bootstrap
-from hermix.studies.bootstrap import MIN_CLUSTER_COUNT, Resampler
+from hermix.studies.statistics.bootstrap import MIN_CLUSTER_COUNT, Resampler
 
 METHODS = ["studentised", "percentile"]
 

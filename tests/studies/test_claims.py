@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 from hermix.problems.radar.policies import POLICIES
 from hermix.settings.radar import Scenario
 from hermix.settings.studies import Bootstrap, Parzen, Planar
+from hermix.studies.entropy.claims import evaluate_parzen_claims, evaluate_planar_claims
 from hermix.studies.entropy.parzen import run_parzen_sweep
 from hermix.studies.entropy.planar import run_planar_sweep
-from hermix.studies.entropy_claims import evaluate_parzen_claims, evaluate_planar_claims
 from hermix.studies.radar.claims import evaluate_counts, evaluate_replications
 from hermix.studies.radar.coverage import measure_coverage
 from hermix.studies.radar.intervals import compute_intervals

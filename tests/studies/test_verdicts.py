@@ -2,7 +2,7 @@ from math import nan
 
 import pytest
 
-from hermix.studies.verdicts import (
+from hermix.studies.statistics.verdicts import (
     Condition,
     Context,
     Effect,

@@ -2,7 +2,7 @@ from _job import Job
 
 from hermix.settings.studies import Bootstrap
 from hermix.studies.claims import format_claims_csv, tabulate_claims
-from hermix.studies.entropy_claims import evaluate_parzen_claims, evaluate_planar_claims
+from hermix.studies.entropy.claims import evaluate_parzen_claims, evaluate_planar_claims
 from hermix.studies.radar.claims import evaluate_counts, evaluate_replications
 
 job = Job(snakemake)

@@ -10,7 +10,7 @@ from benchmarks.registry import Target, register_benchmark
 from benchmarks.timing import BenchmarkRunner, TimingResult
 from hermix._typing import Array
 from hermix.settings.studies import Bootstrap
-from hermix.studies.bootstrap import Resampler
+from hermix.studies.statistics.bootstrap import Resampler
 
 _WORKLOAD = "studentised intervals"
 _SCIPY_BATCH_ELEMENTS = 2**20  # Keeps SciPy's resamples in the cache.

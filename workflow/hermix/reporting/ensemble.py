@@ -10,7 +10,7 @@ from hermix.reporting.scenario_changes import list_scenario_changes
 from hermix.reporting.tables import Cell, Interval, Table
 from hermix.settings.radar import SCENARIO_UNITS
 from hermix.studies.ensemble.prior import PRIOR
-from hermix.studies.verdicts import Verdict
+from hermix.studies.statistics.verdicts import Verdict
 
 # The outcomes whose dependence on the settings is shown, by claim id.
 OUTCOME_LABELS = {

@@ -13,8 +13,8 @@ from hermix.reporting.report_tables import (
     build_shared_tables,
 )
 from hermix.reporting.scenario_changes import list_scenario_changes
-from hermix.studies.bootstrap import MIN_CLUSTER_COUNT
-from hermix.studies.verdicts import Verdict
+from hermix.studies.statistics.bootstrap import MIN_CLUSTER_COUNT
+from hermix.studies.statistics.verdicts import Verdict
 
 
 def render_report(

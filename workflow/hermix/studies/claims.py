@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from hermix.studies.datasets import create_variable
-from hermix.studies.verdicts import UNDEFINED, Criterion, IntervalEstimate, Verdict
+from hermix.studies.statistics.verdicts import UNDEFINED, Criterion, IntervalEstimate, Verdict
 
 CSV_COLUMNS = [
     "id",

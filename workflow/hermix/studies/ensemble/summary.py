@@ -10,14 +10,14 @@ from scipy.stats import rankdata
 from hermix._typing import Array
 from hermix.settings.radar import SCENARIO_UNITS
 from hermix.settings.studies import Bootstrap
-from hermix.studies.bootstrap import Resampler
 from hermix.studies.claims import ClaimResult, tabulate_claims
 from hermix.studies.datasets import create_variable
 from hermix.studies.ensemble.population import compute_effective_sample_size, select_accepted
 from hermix.studies.ensemble.prior import PRIOR
 from hermix.studies.radar.claims import evaluate_run
 from hermix.studies.radar.robustness import evaluate_detection_gain
-from hermix.studies.verdicts import Verdict
+from hermix.studies.statistics.bootstrap import Resampler
+from hermix.studies.statistics.verdicts import Verdict
 
 BIN_COUNT = 8  # Of equal prior probability.
 

@@ -6,8 +6,8 @@ import xarray as xr
 from hermix._typing import Array
 from hermix.settings.problems import ENTROPY_POLICY
 from hermix.settings.studies import Bootstrap
-from hermix.studies.bootstrap import Resampler
 from hermix.studies.datasets import create_variable
+from hermix.studies.statistics.bootstrap import Resampler
 
 
 def compare_policies(trials: xr.Dataset, seed: int, settings: Bootstrap) -> xr.Dataset:

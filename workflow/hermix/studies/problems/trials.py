@@ -13,7 +13,7 @@ from hermix.problems.experiment import Experiment, PolicyEntry, TunedPolicy
 from hermix.seeding import create_rng
 from hermix.settings.problems import ENTROPY_POLICY, LOOKAHEAD_POLICY
 from hermix.studies.datasets import Variable, create_variable
-from hermix.studies.parallel import map_parallel
+from hermix.studies.runner import map_parallel
 from hermix.tracking.metrics import CONTEXT_METRICS, Metric, Records
 from hermix.tracking.policies import minimise_entropy, plan_two_steps, select_predicted_action
 from hermix.tracking.protocols import Policy

@@ -8,12 +8,12 @@ import xarray as xr
 
 from hermix._typing import Array
 from hermix.settings.studies import Bootstrap
-from hermix.studies.bootstrap import MIN_CLUSTER_COUNT, Resampler
 from hermix.studies.claims import Claim, ClaimResult
 from hermix.studies.radar.intervals import compute_strata, list_strata, zero_rounding_error
 from hermix.studies.radar.metrics import METRICS
 from hermix.studies.radar.targets import MISFIT_UNITS, TAYLOR_TARGETS
-from hermix.studies.verdicts import (
+from hermix.studies.statistics.bootstrap import MIN_CLUSTER_COUNT, Resampler
+from hermix.studies.statistics.verdicts import (
     UNDEFINED,
     Condition,
     Context,

@@ -5,9 +5,9 @@ import xarray as xr
 
 from hermix.seeding import create_rng
 from hermix.settings.studies import Bootstrap
-from hermix.studies.bootstrap import Resampler
 from hermix.studies.datasets import create_variable
 from hermix.studies.radar.claims import RADAR_CLAIMS, Mean
+from hermix.studies.statistics.bootstrap import Resampler
 
 _METHODS = ["studentised", "percentile"]
 # The work is the product of the experiment count and the resample count; this caps both.

@@ -5,9 +5,9 @@ import xarray as xr
 
 from hermix._typing import Array
 from hermix.settings.studies import Bootstrap
-from hermix.studies.bootstrap import Resampler
 from hermix.studies.datasets import create_variable
 from hermix.studies.radar.metrics import METRICS
+from hermix.studies.statistics.bootstrap import Resampler
 
 BASELINES = ["taylor", "hermite", "predicted"]
 

@@ -8,11 +8,11 @@ import xarray as xr
 
 from hermix.settings.radar import SCENARIO_UNITS
 from hermix.settings.studies import Bootstrap
-from hermix.studies.bootstrap import Resampler
 from hermix.studies.claims import Claim, ClaimResult
 from hermix.studies.datasets import create_variable
 from hermix.studies.radar.claims import Mean, evaluate_counts, evaluate_run
-from hermix.studies.verdicts import Effect, IntervalEstimate, Verdict
+from hermix.studies.statistics.bootstrap import Resampler
+from hermix.studies.statistics.verdicts import Effect, IntervalEstimate, Verdict
 
 _STATUS_BY_VERDICT = {
     Verdict.REPRODUCED: "holds",

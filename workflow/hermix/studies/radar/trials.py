@@ -16,7 +16,7 @@ from hermix.problems.radar.sensor import RadarSensor
 from hermix.seeding import create_rng
 from hermix.settings.radar import Scenario
 from hermix.studies.datasets import create_variable
-from hermix.studies.parallel import map_parallel
+from hermix.studies.runner import map_parallel
 from hermix.tracking.protocols import Policy
 from hermix.tracking.simulation import simulate_trials
 from hermix.tracking.trials import Trials

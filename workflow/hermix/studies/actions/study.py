@@ -11,10 +11,10 @@ from scipy.optimize import minimize
 from hermix._typing import Array
 from hermix.seeding import create_rng
 from hermix.settings.studies import Actions
-from hermix.studies.action_optimisers import compare_optimisers
-from hermix.studies.action_problems import BOUND, draw_problem
+from hermix.studies.actions.optimisers import compare_optimisers
+from hermix.studies.actions.problems import BOUND, draw_problem
 from hermix.studies.datasets import create_variable
-from hermix.studies.parallel import map_parallel
+from hermix.studies.runner import map_parallel
 from hermix.surrogates.hermite import HermiteSurrogate
 from hermix.surrogates.polynomial import Surrogate
 from hermix.surrogates.taylor import TaylorSurrogate

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from hermix.studies.claims import Claim, ClaimResult
-from hermix.studies.verdicts import Condition, IntervalEstimate, Level
+from hermix.studies.statistics.verdicts import Condition, IntervalEstimate, Level
 
 
 def evaluate_parzen_claims(sweep: xr.Dataset) -> Iterator[ClaimResult]:

@@ -11,7 +11,7 @@ from scipy.optimize import OptimizeResult, minimize
 from hermix._typing import Array
 from hermix.optimisation.optimiser import generate_samples, minimise_objective
 from hermix.seeding import create_rng
-from hermix.studies.action_problems import (
+from hermix.studies.actions.problems import (
     BOUND,
     KINDS,
     MULTIMODAL_KINDS,
@@ -19,7 +19,7 @@ from hermix.studies.action_problems import (
     draw_problem,
 )
 from hermix.studies.datasets import create_variable
-from hermix.studies.parallel import map_parallel
+from hermix.studies.runner import map_parallel
 
 BUDGETS = 30, 50, 100
 MIN_REGRET = 1e-9  # Smaller relative regrets count as equal.

@@ -1,0 +1,1 @@
+"""Bootstrap intervals, paired differences, and the verdicts that follow from them."""
