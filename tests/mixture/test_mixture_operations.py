@@ -6,14 +6,11 @@ from numpy.testing import assert_allclose
 
 import oracles
 from hermix import GaussianMixture
-from hermix.mixture.operations import (
-    apply_linear_map,
-    combine_mixtures,
-    condition_on,
-    reduce_components,
-    split_along_directions,
-    split_components,
-)
+from hermix.mixture.combination import combine_mixtures
+from hermix.mixture.conditioning import condition_on
+from hermix.mixture.linear_map import apply_linear_map
+from hermix.mixture.reduction import reduce_components
+from hermix.mixture.splitting import split_along_directions, split_components
 
 COVARIANCE_TYPES = ["full", "tied", "diag", "spherical"]
 PLANAR = GaussianMixture([1, 1], [[0, 0], [1, 2]], [np.eye(2)] * 2)

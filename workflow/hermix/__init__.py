@@ -33,8 +33,8 @@ lazy from hermix.measures.mutual_information import (
     mutual_information,
 )
 lazy from hermix.measures.posterior import expected_posterior_entropy
+lazy from hermix.mixture.combination import combine_mixtures
 lazy from hermix.mixture.gaussian_mixture import GaussianMixture
-lazy from hermix.mixture.operations import combine_mixtures
 lazy from hermix.mixture.validation import resolve_parameter_shapes
 lazy from hermix.optimisation.optimiser import minimise_objective
 lazy from hermix.surrogates.coordinates import CoordinateMap

@@ -2,29 +2,44 @@
 
 from abc import ABC, abstractmethod
 from functools import lru_cache
-from typing import ClassVar, override
+from typing import Any, ClassVar, NamedTuple, override
 
 import numpy as np
 
 from hermix._typing import Array, Shape
 from hermix.kernels.gaussian.layout import unpack_cholesky_factors
 from hermix.kernels.gaussian.packing import PackedMixtures, pack_covariances, pack_factors
+from hermix.mixture.factors import compute_triangular_factors, invert_factors
+
+
+class Conditional(NamedTuple):
+    """The effect of observing c coordinates on each component."""
+
+    whitened: Array  # (..., K, c): the residuals, whitened by the observed coordinates' factor
+    deviations: Array  # (..., K or 1, c): the diagonal of that factor
+    shifts: Array | float  # (..., K, d - c): the change in the other coordinates' mean
+    covariance: Covariance  # Of the other coordinates
 
 
 class Covariance(ABC):
-    """The covariances of a flat batch of mixtures.
+    """The covariances of a batch of mixtures.
 
     Attributes
     ----------
-    values : ndarray, shape (mixtures, *core shape)
+    values : ndarray, shape (..., *core shape)
     component_count, dimension : int
+    factors : ndarray, shape (..., K or 1, d, n ≥ d)
+        Matrices F with F Fᵀ = C, for the full and tied structures. `get_covariance` supplies them.
     """
 
     type_name: ClassVar[str]
     core_axes: ClassVar[str]  # One letter for each axis after the batch: K or d.
 
-    def __init__(self, values: Array, component_count: int, dimension: int) -> None:
+    def __init__(
+        self, values: Array, component_count: int, dimension: int, factors: Any = None
+    ) -> None:
         self.values, self.component_count, self.dimension = values, component_count, dimension
+        self.factors = factors
 
     @classmethod
     @lru_cache(maxsize=256)
@@ -32,21 +47,57 @@ class Covariance(ABC):
         """Return the shape of one mixture's values."""
         return tuple([component_count if axis == "K" else dimension for axis in cls.core_axes])
 
+    @property
+    def variances(self) -> Array:
+        """The diagonals, shape (..., K, d), without a copy."""
+        return self.to_matrices().diagonal(axis1=-2, axis2=-1)
+
+    def is_diagonal(self) -> bool:
+        """Return whether the stored form shows that every matrix is diagonal."""
+        return False
+
+    def to_full(self) -> Covariance:
+        """Return the same covariances with one matrix and one factor per component."""
+        matrices = self.to_matrices()
+        factors = np.broadcast_to(self.multiply_factors(np.eye(self.dimension)), matrices.shape)
+        return FullCovariance(matrices, self.component_count, self.dimension, factors)
+
+    def transform(self, matrix: Array, noise: Array) -> Covariance:
+        """Return M C Mᵀ + `noise`, for a `matrix` M of shape (..., m, d)."""
+        factors = self.multiply_factors(matrix[..., None, :, :])
+        return self._build_dense(factors @ factors.mT + noise[..., None, :, :])
+
+    def _build_dense(self, matrices: Array) -> Covariance:
+        """Return the structure for derived matrices of shape (..., K or 1, m, m)."""
+        return FullCovariance(matrices, *matrices.shape[-3:-1])
+
     @abstractmethod
     def to_matrices(self) -> Array:
-        """Return one matrix per component, shape (mixtures, K, d, d). It may be a view."""
+        """Return one matrix per component, shape (..., K, d, d). It may be a view."""
 
     @abstractmethod
     def compute_mean(self, weights: Array) -> Array:
         """Return Σ w_k C_k, shape (mixtures, d, d), for weights of shape (mixtures, K)."""
 
     @abstractmethod
-    def select_coordinates(self, coordinates: list[int]) -> Array:
-        """Return the values of the marginal on `coordinates`."""
+    def multiply_factors(self, matrices: Array) -> Array:
+        """Return M S for matrices M of shape (..., K or 1, m, d) and the Cholesky factors S."""
+
+    @abstractmethod
+    def select_coordinates(self, coordinates: list[int]) -> Covariance:
+        """Return the covariances of the marginal on `coordinates`."""
+
+    @abstractmethod
+    def select_components(self, indices: Array | slice) -> Covariance:
+        """Index the component axis. Indices of shape (C, K') add a last batch axis of length C."""
+
+    @abstractmethod
+    def condition(self, observed: list[int], others: list[int], residuals: Array) -> Conditional:
+        """Condition on the `observed` coordinates, given their `residuals` from each mean."""
 
     @abstractmethod
     def pack_components(self, weights: Array, means: Array) -> PackedMixtures:
-        """Validate the mixtures, and pack them for the kernels."""
+        """Validate a flat batch of mixtures, and pack it for the kernels."""
 
     @abstractmethod
     def transform_normals(self, normals: Array, indices: Array, packed: Array) -> Array:
@@ -70,8 +121,30 @@ class FullCovariance(Covariance):
         return np.einsum("bk,bkij->bij", weights, self.values)
 
     @override
-    def select_coordinates(self, coordinates: list[int]) -> Array:
-        return self.values.take(coordinates, axis=-2).take(coordinates, axis=-1)
+    def multiply_factors(self, matrices: Array) -> Array:
+        return matrices @ self.factors
+
+    @override
+    def select_coordinates(self, coordinates: list[int]) -> Covariance:
+        values = self.values.take(coordinates, axis=-2).take(coordinates, axis=-1)
+        return type(self)(values, self.component_count, len(coordinates))
+
+    @override
+    def select_components(self, indices: Array | slice) -> Covariance:
+        return self._build_dense(self.values[..., indices, :, :])
+
+    @override
+    def condition(self, observed: list[int], others: list[int], residuals: Array) -> Conditional:
+        factors = compute_triangular_factors(self.factors[..., observed + others, :])
+        count = len(observed)
+        whitened = invert_factors(factors[..., :count, :count]) @ residuals[..., None]
+        remainder = factors[..., count:, count:]
+        return Conditional(
+            whitened[..., 0],
+            factors.diagonal(axis1=-2, axis2=-1)[..., :count],
+            (factors[..., count:, :count] @ whitened)[..., 0],
+            self._build_dense(remainder @ remainder.mT),
+        )
 
     @override
     def pack_components(self, weights: Array, means: Array) -> PackedMixtures:
@@ -92,13 +165,27 @@ class TiedCovariance(FullCovariance):
     type_name, core_axes = "tied", "dd"
 
     @override
+    def is_diagonal(self) -> bool:
+        return np.count_nonzero(self.values) * self.dimension == self.values.size
+
+    @override
+    def _build_dense(self, matrices: Array) -> Covariance:
+        return TiedCovariance(matrices[..., 0, :, :], self.component_count, matrices.shape[-1])
+
+    @override
     def to_matrices(self) -> Array:
-        shape = len(self.values), self.component_count, self.dimension, self.dimension
-        return np.broadcast_to(self.values[:, None], shape)
+        shape = *self.values.shape[:-2], self.component_count, self.dimension, self.dimension
+        return np.broadcast_to(self.values[..., None, :, :], shape)
 
     @override
     def compute_mean(self, weights: Array) -> Array:
         return self.values
+
+    @override
+    def select_components(self, indices: Array | slice) -> Covariance:
+        *added_axes, component_count = np.arange(self.component_count)[indices].shape
+        values = self.values[..., None, :, :] if added_axes else self.values
+        return TiedCovariance(values, component_count, self.dimension)
 
     @override
     def pack_components(self, weights: Array, means: Array) -> PackedMixtures:
@@ -115,9 +202,13 @@ class DiagonalCovariance(Covariance):
     type_name, core_axes = "diag", "Kd"
 
     @property
+    @override
     def variances(self) -> Array:
-        """The diagonals, shape (mixtures, K, d)."""
         return self.values
+
+    @override
+    def is_diagonal(self) -> bool:
+        return True
 
     @override
     def to_matrices(self) -> Array:
@@ -128,8 +219,34 @@ class DiagonalCovariance(Covariance):
         return (weights[:, None] @ self.variances) * np.eye(self.dimension)
 
     @override
-    def select_coordinates(self, coordinates: list[int]) -> Array:
-        return self.values[..., coordinates]
+    def multiply_factors(self, matrices: Array) -> Array:
+        return matrices * np.sqrt(self.variances)[..., None, :]
+
+    @override
+    def transform(self, matrix: Array, noise: Array) -> Covariance:
+        noise_variances = noise.diagonal(axis1=-2, axis2=-1)
+        has_correlated_noise = np.count_nonzero(noise) > np.count_nonzero(noise_variances)
+        if has_correlated_noise or np.count_nonzero(matrix, axis=-2).max(initial=0) > 1:
+            return super().transform(matrix, noise)
+        variances = self.variances @ (matrix**2).mT + noise_variances[..., None, :]
+        return self._build_diagonal(variances)
+
+    def _build_diagonal(self, variances: Array) -> Covariance:
+        """Return the structure for derived variances of shape (..., K, m)."""
+        return DiagonalCovariance(variances, *variances.shape[-2:])
+
+    @override
+    def select_coordinates(self, coordinates: list[int]) -> Covariance:
+        return self._build_diagonal(self.variances[..., coordinates])
+
+    @override
+    def select_components(self, indices: Array | slice) -> Covariance:
+        return self._build_diagonal(self.variances[..., indices, :])
+
+    @override
+    def condition(self, observed: list[int], others: list[int], residuals: Array) -> Conditional:
+        deviations = np.sqrt(self.variances[..., observed])
+        return Conditional(residuals / deviations, deviations, 0.0, self.select_coordinates(others))
 
     @override
     def pack_components(self, weights: Array, means: Array) -> PackedMixtures:
@@ -152,8 +269,10 @@ class SphericalCovariance(DiagonalCovariance):
         return np.broadcast_to(self.values[..., None], (*self.values.shape, self.dimension))
 
     @override
-    def select_coordinates(self, coordinates: list[int]) -> Array:
-        return self.values
+    def _build_diagonal(self, variances: Array) -> Covariance:
+        if (variances == variances[..., :1]).all():
+            return SphericalCovariance(variances[..., 0], *variances.shape[-2:])
+        return super()._build_diagonal(variances)
 
 
 _CLASS_BY_TYPE_NAME: dict[str, type[Covariance]] = {
@@ -168,3 +287,23 @@ def get_covariance_class(covariance_type: str) -> type[Covariance]:
         names = ", ".join(map(repr, _CLASS_BY_TYPE_NAME))
         raise ValueError(f"covariance_type must be one of {names}, not {covariance_type!r}")
     return _CLASS_BY_TYPE_NAME[covariance_type]
+
+
+def concatenate_components(arrays: list[Array], core_ndim: int) -> Array:
+    """Concatenate along the first of the last `core_ndim` axes, and broadcast those before it."""
+    batch_shape = np.broadcast_shapes(*(array.shape[:-core_ndim] for array in arrays))
+    expanded = [np.broadcast_to(array, batch_shape + array.shape[-core_ndim:]) for array in arrays]
+    return np.concatenate(expanded, axis=-core_ndim)
+
+
+def concatenate_covariances(parts: list[Covariance]) -> Covariance:
+    """Return the covariances of all the components, in the most compact structure that fits."""
+    first, structures = parts[0], {type(part) for part in parts}
+    sizes = sum(part.component_count for part in parts), first.dimension
+    if structures == {TiedCovariance} and all((p.values == first.values).all() for p in parts):
+        return TiedCovariance(first.values, *sizes)
+    if structures == {SphericalCovariance}:
+        return SphericalCovariance(concatenate_components([p.values for p in parts], 1), *sizes)
+    if all(part.is_diagonal() for part in parts):
+        return DiagonalCovariance(concatenate_components([p.variances for p in parts], 2), *sizes)
+    return FullCovariance(concatenate_components([p.to_matrices() for p in parts], 3), *sizes)
