@@ -31,7 +31,6 @@ from hermix.mixture.parameters import (
 )
 from hermix.mixture.validation import validate_coordinates  # noqa: F401
 
-
 type _Converter = classmethod[GaussianMixture, ..., GaussianMixture]
 
 
