@@ -48,6 +48,7 @@ class BearingSensor(SensorModel):
     """A passive sensor on an observer of constant speed. It always detects."""
 
     lower, upper = (-math.pi,), (math.pi,)
+    periodic_actions = (True,)
     measurement_periods = (2 * math.pi,)
     initial_state = (0.0, 0.0)
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermix._typing import Array
-from hermix._validation import validate_finite_array, validate_integer, validate_positive_float
+from hermix._validation import validate_integer, validate_positive_float
 from hermix.kernels.filtering.tracking import update_components
 from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.tracking.measurement import (
@@ -17,6 +17,7 @@ from hermix.tracking.measurement import (
     evaluate_noise_covariances,
     subtract_measurements,
 )
+from hermix.tracking.motion import MotionModel, Transition
 from hermix.tracking.nodes import (
     build_standard_nodes,
     compute_component_nodes,
@@ -50,7 +51,7 @@ class _Linearisation(NamedTuple):
 
 
 class GaussianSumTracker(Tracker):
-    """A Gaussian-sum filter for one target with linear motion.
+    """A Gaussian-sum filter for one target.
 
     An update splits each component over which the detection probability varies or the
     measurement is nonlinear. It then forms one hypothesis for a miss and one for each return, in
@@ -59,8 +60,11 @@ class GaussianSumTracker(Tracker):
 
     Parameters
     ----------
-    transition, process_noise : array_like, shape (n, n)
-        The transition matrix and the process noise covariance, over one revisit.
+    transition : array_like of shape (n, n), or callable
+        The motion over one revisit: a matrix, or a function from states (..., n) to (..., n).
+        A function is applied to 2n cubature points of each component.
+    process_noise : array_like, shape (n, n)
+        The covariance that is added over one revisit.
     prior : GaussianMixture or callable
         The initial belief, or a function `prior(state, rng)` that draws it from the true state.
     max_components : int
@@ -101,7 +105,7 @@ class GaussianSumTracker(Tracker):
 
     def __init__(
         self,
-        transition: ArrayLike,
+        transition: Transition,
         process_noise: ArrayLike,
         prior: GaussianMixture | Callable[[Array, np.random.Generator], GaussianMixture],
         *,
@@ -109,14 +113,7 @@ class GaussianSumTracker(Tracker):
         split_depth: int = 2,
         split_tolerance: float = 3e-4,
     ) -> None:
-        self._transition = validate_finite_array("transition", transition)
-        self._process_noise = validate_finite_array("process_noise", process_noise)
-        shape = self._transition.shape
-        if len(shape) != 2 or shape[0] != shape[1] or self._process_noise.shape != shape:
-            raise ValueError(
-                f"transition and process_noise must both have shape (n, n); got {shape} and "
-                f"{self._process_noise.shape}"
-            )
+        self._motion = MotionModel(transition, process_noise)
         self._prior = prior
         self._max_components = validate_integer(
             "max_components", max_components, minimum=1, maximum=_MAX_COMPONENTS
@@ -128,16 +125,26 @@ class GaussianSumTracker(Tracker):
 
     def initialise_belief(self, state: Array, rng: np.random.Generator) -> GaussianMixture:
         """Return `prior`, or draw it if it is a function."""
-        if state.shape != self._transition.shape[:1]:
+        if state.shape != (shape := self._motion.process_noise.shape[:1]):
             raise ValueError(
                 f"{type(self).__name__}.initialise_belief needs a state of shape "
-                f"{self._transition.shape[:1]}; got {state.shape} from the truth model"
+                f"{shape}; got {state.shape} from the truth model"
             )
         return self._prior(state, rng) if callable(self._prior) else self._prior
 
     def predict(self, belief: GaussianMixture) -> GaussianMixture:
-        """Propagate each component through the linear motion model."""
-        return belief.apply_linear_map(self._transition, noise=self._process_noise)
+        """Propagate each component through the motion model."""
+        if self._motion.matrix is not None:
+            return belief.apply_linear_map(self._motion.matrix, noise=self._motion.process_noise)
+        moments = self._motion.predict_moments(belief.means, belief.cholesky)
+        return GaussianMixture(belief.weights, *moments)
+
+    def sample_motion(
+        self, states: Array, component_indices: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Draw the successors of `states`; see `Tracker`."""
+        normals = rng.standard_normal(states.shape[1:])
+        return self._motion.sample_states(states, normals), component_indices
 
     def update(
         self,

@@ -1,5 +1,8 @@
 """The interacting multiple model filter, with extended Kalman updates."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -8,12 +11,13 @@ from hermix._validation import validate_finite_array
 from hermix.kernels.filtering.tracking import predict_imm, update_components
 from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.tracking.measurement import subtract_measurements
+from hermix.tracking.motion import MotionModel, Transition
 from hermix.tracking.nodes import MIN_PROBABILITY
 from hermix.tracking.protocols import SensorModel, Tracker
 
 
 class InteractingMultipleModel(Tracker):
-    """A filter with one component for each of K linear motion models.
+    """A filter with one component for each of K motion models.
 
     A detection reweights component k by P_D,k times its likelihood, and a miss by 1 - P_D,k.
     P_D never reshapes a component, and false alarms are not modelled: `GaussianSumTracker` does
@@ -21,8 +25,9 @@ class InteractingMultipleModel(Tracker):
 
     Parameters
     ----------
-    transitions : array_like, shape (K, n, n) or (n, n)
-        The transition matrix of each model, over one revisit.
+    transitions : array_like, shape (K, n, n) or (n, n), or one or K callables
+        The motion of each model over one revisit: a matrix, or a function from states (..., n) to
+        (..., n). A function is applied to 2n cubature points of its component.
     process_noise : array_like, shape (K, n, n) or (n, n)
     initial_deviations : array_like, shape (n,)
         The standard deviation of the initial estimate's error in each coordinate.
@@ -50,7 +55,7 @@ class InteractingMultipleModel(Tracker):
 
     def __init__(
         self,
-        transitions: ArrayLike,
+        transitions: Transition | Sequence[Transition],
         process_noise: ArrayLike,
         initial_deviations: ArrayLike,
         *,
@@ -58,12 +63,16 @@ class InteractingMultipleModel(Tracker):
         stay_probability: float = 0.9,
     ) -> None:
         self._deviations = validate_finite_array("initial_deviations", initial_deviations).ravel()
+        self._models = _create_models(transitions, process_noise, len(self._deviations))
+        mode_count, identity = len(self._models), np.eye(len(self._deviations))
+        # The kernel only mixes the mode of a function, which `predict` then propagates.
         matrices = [
-            validate_matrices(name, value, len(self._deviations))
-            for name, value in (("transitions", transitions), ("process_noise", process_noise))
+            (identity, 0 * identity)
+            if model.matrix is None
+            else (model.matrix, model.process_noise)
+            for model in self._models
         ]
-        self._transitions, self._process_noises = map(np.array, np.broadcast_arrays(*matrices))
-        mode_count = len(self._transitions)
+        self._transitions, self._process_noises = map(np.array, zip(*matrices, strict=True))
         self._weights = np.ones(mode_count) if initial_weights is None else initial_weights
         if not 0 <= stay_probability <= 1:
             raise ValueError(f"stay_probability must be from 0 to 1; got {stay_probability}")
@@ -92,9 +101,25 @@ class InteractingMultipleModel(Tracker):
     def predict(self, belief: GaussianMixture) -> GaussianMixture:
         """Mix the components by their mode transition probabilities, then propagate each."""
         prior = belief.weights.copy(), belief.means.copy(), belief.covariances.copy()
-        return GaussianMixture(
-            *predict_imm(self._mode_transitions, self._transitions, self._process_noises, prior)
+        weights, means, covariances = predict_imm(
+            self._mode_transitions, self._transitions, self._process_noises, prior
         )
+        for index, model in enumerate(self._models):
+            if model.matrix is None:
+                means[:, index], covariances[:, index] = model.predict_moments(
+                    means[:, index], np.linalg.cholesky(covariances[:, index])
+                )
+        return GaussianMixture(weights, means, covariances)
+
+    def sample_motion(
+        self, states: Array, component_indices: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Draw the next mode of each of `states`, and then its successor; see `Tracker`."""
+        thresholds = self._mode_transitions[:-1].cumsum(axis=0).T[component_indices]
+        modes = (thresholds <= rng.random((states.shape[1], 1))).sum(axis=-1)
+        normals = rng.standard_normal(states.shape[1:])
+        successors = [model.sample_states(states, normals) for model in self._models]
+        return np.take_along_axis(np.array(successors), modes[None, ..., None], axis=0)[0], modes
 
     def update(
         self,
@@ -124,6 +149,22 @@ class InteractingMultipleModel(Tracker):
         likelihoods = np.exp(log_likelihoods - log_likelihoods.max(axis=1, keepdims=True))
         weights = belief.weights * np.maximum(probabilities, MIN_PROBABILITY) * likelihoods
         return GaussianMixture(weights, means, covariances)
+
+
+def _create_models(transitions: Any, process_noise: ArrayLike, dimension: int) -> list[MotionModel]:
+    """Pair each transition with its process noise. A single one of either serves every model."""
+    if callable(transitions):
+        transitions = [transitions]
+    elif not (isinstance(transitions, Sequence) and any(map(callable, transitions))):
+        transitions = validate_matrices("transitions", transitions, dimension)
+    noises = validate_matrices("process_noise", process_noise, dimension)
+    counts = len(transitions), len(noises)
+    if min(counts) != 1 and counts[0] != counts[1]:
+        raise ValueError(f"transitions and process_noise must be equally many; got {counts}")
+    return [
+        MotionModel(transitions[index % counts[0]], noises[index % counts[1]])
+        for index in range(max(counts))
+    ]
 
 
 def validate_matrices(name: str, value: ArrayLike, dimension: int) -> Array:

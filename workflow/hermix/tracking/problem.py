@@ -1,6 +1,6 @@
 """A sensing problem: its models, and the objective that its policies minimise."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,13 @@ GRID_POINTS = 9  # Per axis, unless the grid would then exceed _MAX_GRID_SIZE.
 _MAX_GRID_SIZE = 256
 _MAX_ACTION_DIMENSION = 16
 _MAX_FALSE_ALARM_RATE = 10
+
+
+class _HiddenTruth(TruthModel):
+    """The truth model that a policy sees. A recording would reveal the true states."""
+
+    def sample_states(self, rng: np.random.Generator) -> Array:
+        raise ValueError("a policy cannot read step.problem.truth; use step.belief")
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,22 @@ class Problem:
             validate_finite_array(f"{name}.lower", self.sensor.lower),
             validate_finite_array(f"{name}.upper", self.sensor.upper),
         )
+
+    @cached_property
+    def periodic(self) -> Array:
+        """Whether each axis of the box is one period of an angle, shape (a,)."""
+        flags = np.asarray(getattr(self.sensor, "periodic_actions", ()))
+        if flags.size and (flags.dtype != bool or flags.shape != self.bounds[0].shape):
+            raise ValueError(
+                f"{type(self.sensor).__name__}.periodic_actions must hold True or False for each "
+                f"of the {len(self.bounds[0])} action axes; got {flags}"
+            )
+        return flags if flags.size else np.zeros(len(self.bounds[0]), dtype=bool)
+
+    @cached_property
+    def without_truth(self) -> Problem:
+        """The problem as a policy sees it."""
+        return self if isinstance(self.truth, _HiddenTruth) else replace(self, truth=_HiddenTruth())
 
     @cached_property
     def initial_sensor_state(self) -> Array:

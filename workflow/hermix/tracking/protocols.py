@@ -40,6 +40,8 @@ class SensorModel(Protocol):
     ----------
     lower, upper : sequence of float, shape (a,)
         The box of admissible actions.
+    periodic_actions : sequence of bool, shape (a,), optional
+        Whether each action axis is an angle whose period is ``upper - lower``.
     measurement_periods : sequence of float, shape (m,), optional
         The period of each angular measurement coordinate, and 0 for the others.
     initial_state : sequence of float, shape (s,), optional
@@ -50,6 +52,7 @@ class SensorModel(Protocol):
 
     lower: Sequence[float]
     upper: Sequence[float]
+    periodic_actions: Sequence[bool] = ()
     measurement_periods: Sequence[float] = ()
     initial_state: Sequence[float] = ()
     false_alarm_rate: float = 0.0
@@ -67,15 +70,28 @@ class SensorModel(Protocol):
         return np.ones(())
 
     def compute_cost(self, sensor_states: Array) -> Array:
-        """Return a cost in nats, shape (...), that is added to the objective. The default is 0."""
+        """Return the cost in nats, shape (...), of the sensor states after an action.
+
+        It is added to the objective once for each trial. The default is 0.
+        """
         return np.zeros(())
 
     def apply_action(self, u: Array, sensor_states: Array) -> Array:
-        """Return the sensor states after actions `u`, shape (..., a). The default is `u`."""
+        """Return the sensor states, (..., s), in which the measurement after `u` is made.
+
+        `u` has shape (..., a), and `sensor_states` are those of the previous revisit. Planners
+        call it for actions that are never taken, so it must have no side effect. The default
+        is `u`.
+        """
         return u
 
     def compute_pointing_action(self, measurements: Array, sensor_states: Array) -> Array:
-        """Return the actions that centre the sensor on `measurements`, by default themselves."""
+        """Return the actions, (..., a), that centre the sensor on `measurements`, (..., m).
+
+        The default is `measurements`. In `sensor_states`, the coordinates that no action affects,
+        such as a clock, have the values of the coming measurement. The others have their values
+        from before the action.
+        """
         return measurements
 
     def compute_false_alarm_bounds(self, sensor_states: Array) -> tuple[Array, Array]:
@@ -105,7 +121,15 @@ class SensorModel(Protocol):
 
 
 class Tracker(Protocol):
-    """A recursive filter whose beliefs are Gaussian mixtures with batch shape (tracks,)."""
+    """A recursive filter whose beliefs are Gaussian mixtures with batch shape (tracks,).
+
+    Planners call its methods for outcomes that never occur, so they must have no side effect.
+
+    A tracker may also define ``sample_motion(states, component_indices, rng)``, as the included
+    trackers do. The rollout policy then calls it in place of `predict` on each sample, which is
+    slower. It returns `states`, (tracks, samples, n), and the indices of their components,
+    (tracks, samples), one revisit later. All tracks must share each random number.
+    """
 
     @abstractmethod
     def initialise_belief(self, state: Array, rng: np.random.Generator) -> GaussianMixture:

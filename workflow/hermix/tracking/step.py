@@ -14,6 +14,12 @@ from hermix.tracking.measurement import (
     compute_measurement_moments,
     evaluate_measurements,
 )
+from hermix.tracking.pointing import (
+    advance_uncontrolled_state,
+    apply_actions,
+    point_at_measurements,
+    point_at_states,
+)
 from hermix.tracking.problem import Problem
 from hermix.tracking.protocols import SensorModel
 from hermix.tracking.validation import (
@@ -56,17 +62,21 @@ class Step:
         The last revisit at which the sensor reported a measurement, or 0 if none has.
     lower, upper : ndarray, shape (a,)
         The box of admissible actions.
+    periodic : ndarray of bool, shape (a,)
+        Whether each axis of the box is one period of an angle.
     sensor_states : ndarray, shape (trials, s)
         The sensor states to which u is applied.
     random : ndarray, shape (trials, a)
         Uniform numbers from each trial's own stream, for a randomised policy.
     problem : Problem
+        The sensor, the tracker and the objective. Its truth model is hidden.
     scenario
         The problem's settings.
     """
 
     def __init__(self, problem: Problem, state: LoopState, random: Array) -> None:
-        self.problem, self.scenario, self.random = problem, problem.scenario, random
+        self.problem, self.scenario, self.random = problem.without_truth, problem.scenario, random
+        self.periodic = problem.periodic.copy()
         self.lower, self.upper = (bound.copy() for bound in problem.bounds)
         self.revisit = state.revisit + 1
         self._state, self._counter, self._branch_count = state, _EvaluationCounter(), 1
@@ -128,26 +138,13 @@ class Step:
 
     def compute_pointing_action(self, states: Array) -> Array:
         """Return the unclipped u that points at `states`, of shape (trials, ..., n)."""
-        sensor_states = self._reshape_sensor_states(states)
-        return self.coordinates(evaluate_measurements(self.problem.sensor, states, sensor_states))
+        return point_at_states(self.problem, states, self._reshape_sensor_states(states))
 
     def coordinates(self, action: ArrayLike) -> Array:
         """Return the unclipped u that points at (trials, ..., m) locations in measurement space."""
         locations = np.atleast_2d(validate_finite_array("action", action))
-        sensor = self.problem.sensor
-        u = np.asarray(
-            sensor.compute_pointing_action(locations, self._reshape_sensor_states(locations))
-        )
-        leading_shape = len(self.random), *locations.shape[1:-1]
-        # An unreachable location may have infinite coordinates, which `clip` accepts.
-        finite = np.where(np.isinf(u), 0.0, u)
-        validate_result(
-            format_method_name(sensor, "compute_pointing_action"),
-            finite,
-            leading_shape,
-            self.lower.shape,
-        )
-        return u + np.zeros((*leading_shape, 1))
+        states = advance_uncontrolled_state(self.problem, self._reshape_sensor_states(locations))
+        return point_at_measurements(self.problem, locations, states)
 
     def clip(self, u: ArrayLike) -> Array:
         """Return the nearest point of the box to each u."""
@@ -298,13 +295,7 @@ class Step:
         return actions if actions.ndim == 3 else actions[None]
 
     def _apply_action(self, actions: Array) -> Array:
-        arguments = actions, self.sensor_states[:, None]
-        result = call_method(
-            self.problem.sensor, "apply_action", arguments, self.sensor_states.shape[1:]
-        )
-        sensor_states = np.empty((len(self.random), actions.shape[1], result.shape[-1]))
-        sensor_states[...] = result
-        return sensor_states
+        return apply_actions(self.problem, actions, self.sensor_states[:, None])
 
     def _find_measurement_dimension(self) -> int:
         arguments = self._tracks.means[:1, 0], self.sensor_states[:1]

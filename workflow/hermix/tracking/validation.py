@@ -78,7 +78,8 @@ def validate_belief(
 
 def validate_members(role: str, model: object, protocol: type) -> None:
     """Raise ValueError if `model` lacks a member of `protocol`."""
-    missing = sorted(name for name in get_protocol_members(protocol) if not hasattr(model, name))
+    required = get_protocol_members(protocol) - {"periodic_actions"}  # It is read with a default.
+    missing = sorted(name for name in required if not hasattr(model, name))
     if missing:
         hint = "" if protocol in type(model).__mro__ else f", or subclass {protocol.__name__}"
         raise ValueError(
