@@ -14,15 +14,19 @@ import numpy as np
 
 import hermix
 from benchmarks.release import MAX_ROUNDS, RELEASE, count_repeats, time_release
+from benchmarks.sobol_peer import SobolPeer, refine_estimate
 from hermix._typing import Array
 
 type Call = Callable[[], Any]
 
+SOBOL = "Sobol nodes in NumPy"
 TOLERANCE = 1e-3
 MONTE_CARLO_QUANTILE = 2.807  # Standard errors that contain 99.5% of estimates.
 _SIZE_SPREAD = 1.5
 _MIN_ROUNDS = 2
 _MEASUREMENT_SECONDS = 0.3  # No further round starts after this time, at effort 1.
+_PEER_TIMEOUT = 1.0  # Seconds of one round of the Sobol peer, beyond which it is extrapolated.
+_MONTE_CARLO_POINT_COUNT = 2**14
 _SINGLE_ROUND_SECONDS = 3.0  # Calls that all take longer than this are timed only once.
 
 
@@ -34,6 +38,7 @@ class TimingResult(NamedTuple):
     hermix_seconds: float
     baseline_seconds: float
     baseline: str
+    monte_carlo_seconds: float = math.nan
 
     @property
     def ratio(self) -> float:
@@ -118,6 +123,34 @@ class BenchmarkRunner:
             )
         seconds, *peer_seconds = self.time_calls(call, *peers.values())
         return TimingResult(workload, case, seconds, *min(zip(peer_seconds, peers, strict=True)))
+
+    def compare_with_sobol(
+        self, workload: str, case: str, call: Call, peer: SobolPeer, *, relative: bool = False
+    ) -> TimingResult:
+        """Time `call` against the last round of `peer`, and against plain Monte Carlo.
+
+        The tolerance is `TOLERANCE`, times max(1, value) if `relative`.
+        """
+        value = np.ravel(call())
+        tolerance = TOLERANCE * max(1, value.max() * relative)
+        last = refine_estimate(peer, self.rng, tolerance, _PEER_TIMEOUT * self.effort)
+        atol = 2 * tolerance + 2 * last.error
+        np.testing.assert_allclose(last.value, value, rtol=0, atol=atol, err_msg=case)
+        seconds, peer_seconds = self.scale_duration(0.3).time_calls(
+            call, partial(peer.estimate, last.nodes)
+        )
+        # Monte Carlo runs the same code on pseudo-random nodes, without the control variate.
+        node_count = 8 * -(-_MONTE_CARLO_POINT_COUNT // (8 * peer.stratum_count))
+        shape = peer.stratum_count, peer.dimension, node_count
+        point_seconds = peer_seconds / last.nodes[:, 0].size
+        if last.nodes.shape[-1] < node_count:  # The peer's time is then mostly its fixed cost.
+            nodes = self.rng.standard_normal(shape)
+            point_seconds = self.time_once(partial(peer.estimate, nodes)) / nodes[:, 0].size
+        point_count = last.replicates.variance * (MONTE_CARLO_QUANTILE / tolerance) ** 2
+        case += ", peer extrapolated" * bool(last.growth > 1)
+        return TimingResult(
+            workload, case, seconds, peer_seconds * last.growth, SOBOL, point_seconds * point_count
+        )
 
     def compare_with_monte_carlo(
         self,

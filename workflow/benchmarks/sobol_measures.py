@@ -1,0 +1,108 @@
+"""The Sobol peer of each measure. Like hermix's call, it starts from the mixtures' arrays."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from benchmarks.sobol_peer import (
+    MixtureArrays,
+    Replicates,
+    SobolPeer,
+    build_log_densities,
+    build_log_density,
+    integrate_components,
+)
+from hermix._typing import Array
+
+
+def create_entropy_peer(g: MixtureArrays) -> SobolPeer:
+    """Estimate the mean of -log g under g."""
+
+    def estimate_entropy(nodes: Array) -> Replicates:
+        log_g = build_log_density(*g)
+        return integrate_components(g, nodes, lambda x: -log_g(x), radius_coefficient=0.5)
+
+    return SobolPeer(*g[1].shape, estimate_entropy)
+
+
+def create_kl_peer(p: MixtureArrays, q: MixtureArrays) -> SobolPeer:
+    """Estimate the mean of log p - log q under p."""
+
+    def estimate_divergence(nodes: Array) -> Replicates:
+        log_p, log_q = build_log_density(*p), build_log_density(*q)
+        return integrate_components(p, nodes, lambda x: log_p(x) - log_q(x))
+
+    return SobolPeer(*p[1].shape, estimate_divergence)
+
+
+def create_information_peer(g: MixtureArrays, start: int, stop: int) -> SobolPeer:
+    """Estimate I(x[:start]; x[stop:] | x[start:stop])."""
+    weights, means, covariances = g
+    blocks = [(1, slice(None)), (-1, slice(stop)), (-1, slice(start, None))]
+    blocks += [(1, slice(start, stop))] * (start < stop)
+
+    def estimate_information(nodes: Array) -> Replicates:
+        marginals = [
+            (sign, axes, build_log_density(weights, means[:, axes], covariances[:, axes, axes]))
+            for sign, axes in blocks
+        ]
+        return integrate_components(
+            g, nodes, lambda x: sum(sign * log_g(x[axes]) for sign, axes, log_g in marginals)
+        )
+
+    return SobolPeer(*means.shape, estimate_information)
+
+
+def create_label_peer(g: MixtureArrays) -> SobolPeer:
+    """Estimate H(weights) minus the mean entropy of the responsibilities, which is bounded."""
+
+    def estimate_information(nodes: Array) -> Replicates:
+        compute_log_densities, label_entropy = build_log_densities(*g), -g[0] @ np.log(g[0])
+
+        def compute_terms(points: Array) -> Array:
+            logs = compute_log_densities(points)
+            logs -= logs.max(axis=0)
+            totals = (densities := np.exp(logs)).sum(axis=0)
+            return label_entropy + np.einsum("kn,kn->n", densities, logs) / totals - np.log(totals)
+
+        return integrate_components(g, nodes, compute_terms)
+
+    return SobolPeer(*g[1].shape, estimate_information)
+
+
+def _create_midpoint_peer(
+    p: MixtureArrays, q: MixtureArrays, compute_terms: Callable[[Array], Array]
+) -> SobolPeer:
+    """Average a bounded function of |log p - log q| under (p + q) / 2."""
+    weights, means, covariances = map(np.concatenate, zip(p, q, strict=True))
+
+    def estimate_mean(nodes: Array) -> Replicates:
+        log_p, log_q = build_log_density(*p), build_log_density(*q)
+        return integrate_components(
+            (weights / 2, means, covariances),
+            nodes,
+            lambda x: compute_terms(np.abs(log_p(x) - log_q(x))),
+        )
+
+    return SobolPeer(*means.shape, estimate_mean)
+
+
+def create_js_peer(p: MixtureArrays, q: MixtureArrays) -> SobolPeer:
+    """Estimate the Jensen–Shannon divergence: log 2 minus the mean entropy of (p, q) / (p + q)."""
+
+    def compute_terms(log_ratios: Array) -> Array:
+        ratios = np.exp(-log_ratios)
+        return np.log(2 / (1 + ratios)) - log_ratios * ratios / (1 + ratios)
+
+    return _create_midpoint_peer(p, q, compute_terms)
+
+
+def create_hellinger_peer(p: MixtureArrays, q: MixtureArrays) -> SobolPeer:
+    """Estimate the Hellinger distance, from the mean of 1 - 2 sqrt(p q) / (p + q)."""
+    peer = _create_midpoint_peer(p, q, lambda log_ratios: 1 - 1 / np.cosh(log_ratios / 2))
+
+    def estimate_distance(nodes: Array) -> Replicates:
+        squares, variance = peer.estimate(nodes)
+        return Replicates(np.sqrt(np.maximum(squares, 0)), variance / (4 * squares.mean()))
+
+    return peer._replace(estimate=estimate_distance)
