@@ -1,6 +1,6 @@
 """A Gaussian-sum filter for state-dependent detection, false alarms and nonlinear measurements."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,18 @@ from hermix._typing import Array
 from hermix._validation import validate_integer, validate_positive_float
 from hermix.kernels.filtering.tracking import update_components
 from hermix.mixture.gaussian_mixture import GaussianMixture
+from hermix.tracking.component_list import (
+    LOG_PRUNING_THRESHOLD,
+    Components,
+    compute_log_maxima,
+    concatenate_rows,
+    list_components,
+    reduce_to_mixtures,
+    reweight_components,
+    select_rows,
+    split_along_features,
+    transform_components,
+)
 from hermix.tracking.measurement import (
     evaluate_detection_probabilities,
     evaluate_false_alarm_bounds,
@@ -21,33 +33,21 @@ from hermix.tracking.motion import MotionModel, Transition
 from hermix.tracking.nodes import (
     build_standard_nodes,
     compute_component_nodes,
-    compute_weighted_moments,
 )
 from hermix.tracking.protocols import SensorModel, Tracker
 
 _LOG_ZERO = -1e300  # Finite, so that the difference of two is 0.
-_PRUNING_THRESHOLD = 1e-12  # Relative to the track's heaviest component.
 _MAX_COMPONENTS = 1024
 _MAX_SPLIT_DEPTH = 6
-
-
-class _Components(NamedTuple):
-    """The components of all tracks in one list, so that their number may vary by track."""
-
-    track_indices: Array
-    log_weights: Array
-    means: Array
-    factors: Array  # Square roots F of the covariances F Fᵀ, not necessarily triangular.
 
 
 class _Linearisation(NamedTuple):
     """The sensor's regression on the standard nodes of each component."""
 
-    detection_probabilities: Array  # (components, nodes)
+    detection_probabilities: Array  # (components, nodes), or (components, 1) if constant
     predicted: Array  # (components, m)
     jacobians: Array  # (components, m, n), with respect to the whitened state
-    errors: Array  # (components, nodes, m): the measurement minus its regression
-    noise_covariances: Array  # (components, m, m)
+    noise_covariances: Array  # (components, m, m), with the covariance of the regression's error
 
 
 class GaussianSumTracker(Tracker):
@@ -154,174 +154,152 @@ class GaussianSumTracker(Tracker):
         sensor_states: Array,
     ) -> GaussianMixture:
         """Condition each track on its returns, of which at most one comes from the target."""
-        components, linearisation = self._split_components(belief, sensor, sensor_states)
+        components, track_count = list_components(belief), len(measurements)
         has_return = ~np.isnan(measurements[..., 0])
-        log_intensities = _compute_log_intensities(sensor, measurements, sensor_states)
-        # Each hypothesis has the product of its false alarms' intensities, here up to a factor.
-        log_minima = np.where(has_return, log_intensities, 0).min(axis=1)
-        misses = _reweight_components(
-            components, 1 - linearisation.detection_probabilities, log_minima[components[0]]
-        )
-        indices, return_indices = np.nonzero(has_return[components.track_indices])
-        if not len(indices):
-            return self._reduce_components(misses, len(measurements))
-        pairs = components.track_indices[indices], return_indices
-        updated = _apply_kalman_updates(
-            _select_rows(components, indices),
-            _select_rows(linearisation, indices),
-            sensor,
-            measurements[pairs],
-        )
-        detections = _reweight_components(
-            updated,
-            evaluate_detection_probabilities(
-                sensor,
-                compute_component_nodes(updated.means, updated.factors),
-                sensor_states[updated.track_indices, None],
-            ),
-            log_minima[updated.track_indices] - log_intensities[pairs],
-        )
-        return self._reduce_components(_concatenate_rows([misses, detections]), len(measurements))
+        is_measured, parts = has_return[components.track_indices, 0], []
+        if not is_measured.all():
+            missed, linearisation = self._split_components(
+                select_rows(components, ~is_measured), sensor, sensor_states, is_measured=False
+            )
+            parts.append(reweight_components(missed, 1 - linearisation.detection_probabilities))
+        if is_measured.any():
+            measured, linearisation = self._split_components(
+                select_rows(components, is_measured), sensor, sensor_states, is_measured=True
+            )
+            parts += _form_hypotheses(measured, linearisation, measurements, sensor, sensor_states)
+        return reduce_to_mixtures(concatenate_rows(parts), track_count, self._max_components)
 
     def _split_components(
-        self, belief: GaussianMixture, sensor: SensorModel, sensor_states: Array
-    ) -> tuple[_Components, _Linearisation]:
-        """Return the components of positive weight after splitting, and their linearisations."""
-        indices = np.nonzero(belief.weights)
-        pending = _Components(
-            indices[0],
-            np.log(belief.weights[indices]),
-            belief.means[indices],
-            belief.cholesky[indices],
-        )
+        self, pending: Components, sensor: SensorModel, sensor_states: Array, *, is_measured: bool
+    ) -> tuple[Components, _Linearisation]:
+        """Return the components after splitting, and their linearisations."""
         components, linearisations = [], []
         for depth in range(self._split_depth + 1):
-            linearisation = _compute_linearisation(pending, sensor, sensor_states)
-            features = _compute_split_features(linearisation)
-            errors = np.minimum((features**2).mean(axis=-1).sum(axis=-1), 1)
-            is_split = np.exp(pending.log_weights) * errors > self._split_tolerance
-            is_split &= depth < self._split_depth
-            components.append(_select_rows(pending, ~is_split))
-            linearisations.append(_select_rows(linearisation, ~is_split))
+            linearisation, residuals, scales = _compute_linearisation(
+                pending, sensor, sensor_states, is_measured=is_measured
+            )
+            is_split = np.zeros(len(pending.means), dtype=bool)
+            if depth < self._split_depth:
+                features = _compute_split_features(linearisation, residuals, scales)
+                errors = np.vecdot(features, features).sum(axis=1) / features.shape[-1]
+                is_split = np.exp(pending.log_weights) * errors.clip(max=1) > self._split_tolerance
             if not is_split.any():
+                components.append(pending)
+                linearisations.append(linearisation)
                 break
-            pending = _split_along_features(_select_rows(pending, is_split), features[is_split])
-        return _concatenate_rows(components), _concatenate_rows(linearisations)
-
-    def _reduce_components(self, components: _Components, track_count: int) -> GaussianMixture:
-        """Prune the negligible components, group the others by track, and merge them."""
-        log_maxima = np.full(track_count, -np.inf)
-        np.maximum.at(log_maxima, components.track_indices, components.log_weights)
-        weights = np.exp(components.log_weights - log_maxima[components.track_indices])
-        kept = np.flatnonzero(weights > _PRUNING_THRESHOLD)
-        kept = kept[components.track_indices[kept].argsort(kind="stable")]
-        counts = np.bincount(components.track_indices[kept])
-        # Each row is padded with copies of its last component, of weight 0.
-        columns = np.arange(max(int(counts.max()), self._max_components))
-        indices = kept[np.minimum(columns - counts[:, None], -1) + counts.cumsum()[:, None]]
-        factors = components.factors[indices]
-        return GaussianMixture(
-            weights[indices] * (columns < counts[:, None]),
-            components.means[indices],
-            factors @ factors.mT,
-        ).reduce_components(self._max_components)
+            components.append(select_rows(pending, ~is_split))
+            linearisations.append(select_rows(linearisation, ~is_split))
+            pending = split_along_features(select_rows(pending, is_split), features[is_split])
+        return concatenate_rows(components), concatenate_rows(linearisations)
 
 
-def _select_rows[Rows: (_Components, _Linearisation)](rows: Rows, indices: Array) -> Rows:
-    return type(rows)(*(array[indices] for array in rows))
+def _form_hypotheses(
+    components: Components,
+    linearisation: _Linearisation,
+    measurements: Array,
+    sensor: SensorModel,
+    sensor_states: Array,
+) -> list[Components]:
+    """Return the components after a detection at each return, and after false alarms alone."""
+    has_return = ~np.isnan(measurements[..., 0])
+    log_intensities = _compute_log_intensities(sensor, measurements, sensor_states)
+    # Each hypothesis has the product of its false alarms' intensities, here up to a factor.
+    log_minima = np.where(has_return, log_intensities, 0).min(axis=1)
+    indices, return_indices = np.nonzero(has_return[components.track_indices])
+    pairs = components.track_indices[indices], return_indices
+    detections = _apply_kalman_updates(
+        select_rows(components, indices),
+        select_rows(linearisation, indices),
+        subtract_measurements(sensor, measurements[pairs], linearisation.predicted[indices]),
+        log_minima[pairs[0]] - log_intensities[pairs],
+    )
+    hypotheses = []
+    if sensor.false_alarm_rate:
+        misses = reweight_components(components, 1 - linearisation.detection_probabilities)
+        misses.log_weights[:] += log_minima[misses.track_indices]
+        hypotheses.append(misses)
+        # The detection probability can only lower a weight, so these would be pruned in any case.
+        log_limits = compute_log_maxima(misses, len(measurements)) + LOG_PRUNING_THRESHOLD
+        detections = select_rows(detections, detections.log_weights >= log_limits[pairs[0]])
+    if len(detections.means):
+        states = compute_component_nodes(detections.means, detections.factors)
+        probabilities = _evaluate_node_probabilities(
+            sensor, states, sensor_states[detections.track_indices, None]
+        )
+        hypotheses.append(reweight_components(detections, probabilities))
+    return hypotheses
 
 
-def _concatenate_rows[Rows: (_Components, _Linearisation)](parts: Sequence[Rows]) -> Rows:
-    return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
+def _evaluate_node_probabilities(sensor: SensorModel, states: Array, sensor_states: Array) -> Array:
+    """Return shape (components, nodes), or (components, 1) if they do not depend on the state."""
+    probabilities = evaluate_detection_probabilities(sensor, states, sensor_states)
+    return np.broadcast_to(probabilities, (len(states), probabilities.shape[1]))
 
 
 def _compute_linearisation(
-    components: _Components, sensor: SensorModel, sensor_states: Array
-) -> _Linearisation:
-    states = compute_component_nodes(components.means, components.factors)
-    means, sensor_states = components.means[:, None], sensor_states[components[0], None]
-    origins = evaluate_measurements(sensor, means, sensor_states)
-    shape = *states.shape[:2], origins.shape[-1]
-    measurements = np.broadcast_to(evaluate_measurements(sensor, states, sensor_states), shape)
-    offsets = subtract_measurements(sensor, measurements, origins)
-    nodes, mean_offsets = build_standard_nodes(means.shape[-1]), offsets.mean(axis=1, keepdims=True)
-    jacobians = offsets.mT @ nodes / len(nodes)
-    noise_covariances = evaluate_noise_covariances(sensor, means, sensor_states, shape[2])[:, 0]
-    return _Linearisation(
-        np.broadcast_to(evaluate_detection_probabilities(sensor, states, sensor_states), shape[:2]),
-        (origins + mean_offsets)[:, 0],
-        jacobians,
-        offsets - mean_offsets - (jacobians @ nodes.T).mT,
-        np.broadcast_to(noise_covariances, (shape[0], shape[2], shape[2])),
-    )
+    components: Components, sensor: SensorModel, sensor_states: Array, *, is_measured: bool
+) -> tuple[_Linearisation, Array, Array]:
+    """Also return the residuals, (components, m, nodes), and the noise variances, (components, m).
 
-
-def _compute_split_features(linearisation: _Linearisation) -> Array:
-    """Return the centred functions that a split should resolve, (components, 1 + m, nodes)."""
-    probabilities = linearisation.detection_probabilities[:, None]
-    mean_probabilities = probabilities.mean(axis=-1, keepdims=True)
-    variances = linearisation.noise_covariances.diagonal(axis1=1, axis2=2)[..., None]
-    errors = linearisation.errors.mT * np.sqrt(mean_probabilities / variances)
-    return np.concatenate([probabilities - mean_probabilities, errors], axis=1)
-
-
-def _split_along_features(components: _Components, features: Array) -> _Components:
-    """Split each component along the direction in which its `features` vary most.
-
-    That is the top eigenvector of Σ (g gᵀ + M² / 2), where g and M are a feature's Hermite
-    coefficients of degree 1 and 2. M finds the direction when a beam is centred on a component.
+    Unless `is_measured`, only the detection probability is evaluated, and m is 0.
     """
-    dimension = components.means.shape[-1]
-    nodes = build_standard_nodes(dimension)
-    gradients = features @ nodes
-    hessians = np.tensordot(features, nodes[:, None] * nodes[..., None], axes=1)
-    variation = gradients.mT @ gradients + (hessians @ hessians).sum(axis=1) / 2
-    standard = GaussianMixture([1.0], np.zeros((1, dimension)), np.eye(dimension)[None])
-    children = standard.split_along_directions(np.linalg.eigh(variation)[1][:, None, :, -1])
-    return _transform_components(
-        _select_rows(components, np.arange(len(features)).repeat(children.n_components)),
-        np.log(children.weights).ravel(),
-        children.means.reshape(-1, dimension),
-        children.covariances.reshape(-1, dimension, dimension),
+    states = compute_component_nodes(components.means, components.factors)
+    count, node_count, dimension = states.shape
+    means, sensor_states = components.means[:, None], sensor_states[components.track_indices, None]
+    probabilities = _evaluate_node_probabilities(sensor, states, sensor_states)
+    if not is_measured:
+        empty = np.empty((count, 0, node_count))
+        return _Linearisation(probabilities, empty, empty, empty), empty, empty[..., 0]
+    measurements = evaluate_measurements(sensor, states, sensor_states)
+    measurements = np.broadcast_to(measurements, (count, node_count, measurements.shape[-1]))
+    origins = evaluate_measurements(sensor, means, sensor_states)
+    residuals = subtract_measurements(sensor, measurements, origins).mT.reshape(-1, node_count)
+    # The standard nodes are orthonormal, and orthogonal to a constant.
+    basis = np.column_stack([np.ones(node_count), build_standard_nodes(dimension)])
+    coefficients = residuals @ (basis / node_count)
+    residuals -= coefficients @ basis.T
+    residuals = residuals.reshape(count, -1, node_count)
+    coefficients = coefficients.reshape(count, -1, 1 + dimension)
+    noises = evaluate_noise_covariances(sensor, means, sensor_states, origins.shape[-1])[:, 0]
+    linearisation = _Linearisation(
+        probabilities,
+        origins[:, 0] + coefficients[..., 0],
+        coefficients[..., 1:],
+        noises + np.vecdot(residuals[:, None], residuals[:, :, None]) / node_count,
     )
+    return linearisation, residuals, noises.diagonal(axis1=1, axis2=2)
 
 
-def _transform_components(
-    components: _Components, log_factors: Array, means: Array, covariances: Array
-) -> _Components:
-    """Scale the weights, and give each component new moments in its whitened coordinates."""
-    return _Components(
-        components.track_indices,
-        components.log_weights + log_factors,
-        components.means + np.matvec(components.factors, means),
-        components.factors @ np.linalg.cholesky(covariances),
-    )
-
-
-def _reweight_components(
-    components: _Components, probabilities: Array, log_factors: Array
-) -> _Components:
-    """Multiply each component by `probabilities` at its nodes, and match the moments."""
-    nodes = build_standard_nodes(components.means.shape[-1])
-    masses, means, covariances = compute_weighted_moments(probabilities, nodes)
-    return _transform_components(components, log_factors + np.log(masses), means, covariances)
+def _compute_split_features(
+    linearisation: _Linearisation, residuals: Array, noise_variances: Array
+) -> Array:
+    """Return the centred functions that a split should resolve, (components, 1 + m, nodes)."""
+    probabilities = linearisation.detection_probabilities
+    mean_probabilities = probabilities.mean(axis=1, keepdims=True)
+    features = np.empty((len(residuals), 1 + residuals.shape[1], residuals.shape[2]))
+    features[:, 0] = probabilities - mean_probabilities
+    scales = np.sqrt(mean_probabilities / noise_variances)
+    np.multiply(residuals, scales[..., None], out=features[:, 1:])
+    return features
 
 
 def _apply_kalman_updates(
-    components: _Components, linearisation: _Linearisation, sensor: SensorModel, measurements: Array
-) -> _Components:
-    """Update each component with its row of `measurements`, adding the regression error to R."""
-    errors, (component_count, dimension) = linearisation.errors, components.means.shape
+    components: Components, linearisation: _Linearisation, innovations: Array, log_factors: Array
+) -> Components:
+    """Update each component with its row of `innovations`, and scale its weight."""
+    component_count, dimension = components.means.shape
     means = np.zeros((1, component_count, dimension))
     covariances = np.tile(np.eye(dimension), (1, component_count, 1, 1))
     log_likelihoods = update_components(
         linearisation.jacobians[None].copy(),
-        (linearisation.noise_covariances + errors.mT @ errors / errors.shape[1])[None].copy(),
-        subtract_measurements(sensor, measurements, linearisation.predicted)[None].copy(),
+        linearisation.noise_covariances[None].copy(),
+        innovations[None].copy(),
         means,
         covariances,
     )
-    return _transform_components(components, log_likelihoods[0], means[0], covariances[0])
+    return transform_components(
+        components, log_factors + log_likelihoods[0], means[0], covariances[0]
+    )
 
 
 def _compute_log_intensities(
