@@ -9,7 +9,6 @@ import corpus
 import hermix
 import oracles
 from hermix import GaussianMixture
-from hermix.cubature.lattice.divergence_matrix import integrate_divergence_matrix
 
 ANISOTROPIC_MIXTURE = GaussianMixture(
     [1, 1], np.zeros((2, 2)), [np.diag([1, 1e-4]), np.diag([1e-4, 1])]
@@ -251,10 +250,10 @@ def test_divergence_matrix_matches_single_pairs(dimension, scale):
     covariances += 2 * np.eye(dimension)
     covariances[0, 0] *= 1e-6  # The shared lattice cannot resolve this component.
     g = GaussianMixture(weights, scale * means, scale**2 * covariances)
-    shared = integrate_divergence_matrix(g[:, None], g, (24, 24), 1e-3, 2e10)
-    assert np.isinf(shared[1, :24]).all()
-    assert (shared[1] <= 1e-3 * np.maximum(1, shared[0])).mean() > 0.5
-    matrix = hermix.kl_divergence(g[:, None], g).value
+    estimate = hermix.kl_divergence(g[:, None], g)
+    matrix, is_shared = estimate.value, estimate.method == "pairwise_lattice"
+    assert not is_shared[0].any()
+    assert is_shared.mean() > 0.5
     assert not matrix.diagonal().any()
     indices = np.arange(24)
     for shift in (1, 7):

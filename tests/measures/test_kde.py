@@ -9,18 +9,18 @@ import corpus
 import hermix
 import kde_corpus
 from hermix import GaussianMixture
-from hermix.cubature.kde_components import Components
-from hermix.cubature.lattice import kde_cells
-from hermix.cubature.monte_carlo import kde_sampling
+from hermix.cubature.components import Components
+from hermix.cubature.componentwise import terms
+from hermix.cubature.lattice import cell_density
+from hermix.cubature.monte_carlo import tile_sampling
 from hermix.kernels.cubature import lattice
-from hermix.measures import information
 from kde_corpus import Kde
 
 
 @pytest.fixture
 def without_fallback(monkeypatch):
     """Make every mixture too large for the term-by-term algorithm."""
-    monkeypatch.setattr(information, "MAX_COMPONENTS", 255)
+    monkeypatch.setattr(terms, "MAX_COMPONENTS", 255)
 
 
 def draw_normal_kde(seed, count, dimension, bandwidth):
@@ -153,8 +153,8 @@ def test_binned_density_matches_a_direct_sum(bandwidth, width):
     rng = np.random.default_rng(0)
     samples, weights = 7 + rng.standard_t(5, 2000), rng.dirichlet(np.full(2000, 0.3))
     g = GaussianMixture.from_samples(samples, bandwidth, weights=weights)
-    density = kde_cells.create_cell_density(Components.from_mixture(g))
-    assert type(density) is not kde_cells.CellDensity
+    density = cell_density.create_cell_density(Components.from_mixture(g))
+    assert type(density) is not cell_density.CellDensity
     corners = width * np.arange(-30, 60)[:, None]
     nodes = corners + width * lattice.OFFSETS[0, 0]
     expected = norm.pdf(nodes[..., None], samples, bandwidth) @ weights
@@ -167,9 +167,9 @@ def test_shared_nodes_match_direct_evaluation_when_factors_overflow():
     for means in (samples, samples[::2].repeat(2, axis=0)):
         g = GaussianMixture.from_samples(means, 1)
         components = Components.from_mixture(g)
-        density = kde_sampling.LogDensity(components, [0, 1, 2, 3])
+        density = tile_sampling.LogDensity(components, [0, 1, 2, 3])
         nodes = np.random.default_rng(1).normal(size=(2, 16, 4)) * 1.5
-        logs, _ = kde_sampling._prepare_density(components, density, 1e-9)(nodes)
+        logs, _ = tile_sampling._prepare_density(components, density, 1e-9)(nodes)
         points = means.reshape(2, 1, 32, 4) - nodes[:, :, None]
         assert_allclose(logs[:, 0, 1], g.log_density(points), rtol=0, atol=1e-9)
 
@@ -200,7 +200,7 @@ def test_batch_and_thread_count_do_not_change_results(dimension):
 
 @pytest.mark.parametrize("dimension", [1, 3, 4])
 def test_insufficient_budget_evaluates_no_density(monkeypatch, dimension):
-    for module in (kde_cells, kde_sampling):
+    for module in (cell_density, tile_sampling):
         monkeypatch.setattr(module, "run_parallel", lambda *_: pytest.fail("a kernel ran"))
     p, q = (draw_normal_kde(seed, 25_000, dimension, 0.2).to_mixture() for seed in (0, 1))
     with pytest.raises(hermix.ToleranceError, match="raise tol or max_evaluations"):
@@ -217,14 +217,14 @@ def test_oversized_mixture_without_an_algorithm_names_the_limit():
 def test_divergence_from_a_gaussian_to_a_large_kde_matches_monte_carlo():
     p = GaussianMixture([1], np.zeros((1, 8)), [1], "spherical")
     q, points = draw_normal_kde(0, 25_000, 8, 0.6).to_mixture(), p.sample(4000, rng=0)
-    terms = p.log_density(points) - q.log_density(points)
+    ratios = p.log_density(points) - q.log_density(points)
     tracemalloc.start()
     try:
         actual = float(hermix.kl_divergence(p, q, 0.02))
         assert tracemalloc.get_traced_memory()[1] < 3e8
     finally:
         tracemalloc.stop()
-    assert actual == pytest.approx(terms.mean(), abs=0.02 + 3 * terms.std() / len(terms) ** 0.5)
+    assert actual == pytest.approx(ratios.mean(), abs=0.02 + 3 * ratios.std() / len(ratios) ** 0.5)
 
 
 @pytest.mark.usefixtures("without_fallback")

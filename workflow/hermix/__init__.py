@@ -14,6 +14,7 @@ lazy from hermix.cubature.fixed.reference import reference_entropy
 lazy from hermix.cubature.fixed.rules import SobolRule, SparseRule, TensorRule
 lazy from hermix.cubature.fixed.taylor import taylor_entropy
 lazy from hermix.measures.bounds import Bounds, entropy_bounds
+lazy from hermix.measures.entropy import entropy
 lazy from hermix.measures.gradients import (
     EntropyGradient,
     KLGradient,
@@ -21,18 +22,14 @@ lazy from hermix.measures.gradients import (
     estimate_entropy_gradient,
     estimate_kl_gradient,
 )
-lazy from hermix.measures.information import (
-    cross_entropy,
-    entropy,
-    kl_divergence,
-)
+lazy from hermix.measures.hellinger import estimate_hellinger_distance
 lazy from hermix.measures.information_gain import estimate_information_gain
-lazy from hermix.measures.mutual_information import (
-    estimate_js_divergence,
-    estimate_label_information,
-    mutual_information,
-)
+lazy from hermix.measures.jensen_shannon import estimate_js_divergence
+lazy from hermix.measures.kl_divergence import cross_entropy, kl_divergence
+lazy from hermix.measures.label_information import estimate_label_information
+lazy from hermix.measures.mutual_information import mutual_information
 lazy from hermix.measures.posterior import expected_posterior_entropy
+lazy from hermix.measures.total_variation import estimate_total_variation
 lazy from hermix.mixture.combination import combine_mixtures
 lazy from hermix.mixture.gaussian_mixture import GaussianMixture
 lazy from hermix.mixture.validation import resolve_parameter_shapes

@@ -1,44 +1,59 @@
 """A value with its error, and the exception for a tolerance that cannot be met."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from hermix._typing import Array, Shape
+from hermix._typing import Array
 from hermix._validation import format_element_name
+
+CLOSED_FORM = "closed_form"
+"""The `method` of a value that needed no integration."""
 
 TOLERANCE_HINT = "raise tol or max_evaluations"
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value and an estimate of its absolute error.
+    """A value, an estimate of its absolute error, and the work that produced it.
+
+    `float`, `format` and `np.asarray` use the value. The error is that of the integration alone.
+    It says nothing about how well a fitted mixture describes its data.
 
     Attributes
     ----------
     value, error : ndarray
-        In nats, with the batch's shape. `float(estimate)` converts an unbatched value.
+        With the batch's shape.
+    method : str or ndarray of str
+        The integrator that gave each value, such as "componentwise".
+    evaluation_count : int or ndarray of int
+        The approximate number of component densities that were evaluated for each value.
 
     Examples
     --------
-    >>> float(Estimate(np.float64(1.5), np.float64(0.001)))
-    1.5
+    >>> f"{Estimate(np.float64(1.5), np.float64(0.001)):.2f}"
+    '1.50'
     """
 
     value: Array
     error: Array
+    method: Any = field(default=CLOSED_FORM, kw_only=True, compare=False)
+    evaluation_count: Any = field(default=0, kw_only=True, compare=False)
 
     def __float__(self) -> float:
         if np.ndim(self.value):
             raise TypeError(f"this Estimate holds a batch of {np.size(self.value)}; use .value")
         return float(self.value)
 
+    def __format__(self, specification: str) -> str:
+        if np.ndim(self.value) and specification:
+            formatter: Any = {"all": lambda value: format(value, specification)}
+            return np.array2string(self.value, formatter=formatter)
+        return format(self.value, specification)
 
-def unpack_estimate(results: Array, batch_shape: Shape) -> Estimate:
-    """Convert flat values and errors, shape (2, mixtures), to an estimate of `batch_shape`."""
-    results = results.reshape((2, *batch_shape))
-    return Estimate(results[0], results[1])
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.value, dtype=dtype, copy=copy)
 
 
 class ToleranceError(ValueError):
@@ -75,10 +90,10 @@ def check_tolerance[Result: Estimate](
     is_met = np.asarray(estimate.error <= tolerance)
     if np.count_nonzero(is_met) < is_met.size:
         index = np.unravel_index(is_met.argmin(), is_met.shape)
-        raise ToleranceError(
-            f"tol cannot be met for {format_element_name('the mixture', index)}: the best "
-            f"estimate is {estimate.value[index]:.10g} ± {estimate.error[index]:.2g} "
-            f"(see .estimate); {hint}",
-            estimate,
-        )
+        value, error = estimate.value[index], estimate.error[index]
+        cause = f"the best estimate is {value:.10g} ± {error:.2g} (see .estimate)"
+        if error == np.inf:
+            cause = "it has too many components for a first estimate within max_evaluations"
+        name = format_element_name("the mixture", index)
+        raise ToleranceError(f"tol cannot be met for {name}: {cause}; {hint}", estimate)
     return estimate

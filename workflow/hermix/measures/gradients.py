@@ -20,27 +20,23 @@ from hermix.cubature.componentwise.integrands import (
     build_entropy_integrand,
     integrate_to_relative_tolerance,
 )
+from hermix.cubature.componentwise.terms import MAX_COMPONENTS
 from hermix.cubature.estimate import Estimate, check_tolerance
+from hermix.cubature.planner import MAX_EVALUATIONS, validate_budget
 from hermix.kernels.cubature.adaptive import IntegrationKernels
 from hermix.kernels.gaussian.layout import get_triangle_indices
 from hermix.kernels.integrands import gradients
-from hermix.measures.information import (
-    MAX_EVALUATIONS,
-    get_block_size,
-    validate_budget,
-    validate_component_count,
-)
 from hermix.mixture.gaussian_mixture import (
     GaussianMixture,
     get_packed_components,
-    get_packed_covariances,
     validate_mixture,
     whiten_tied,
 )
 from hermix.mixture.pairing import (
     diagonalise_pair,
     find_unequal_pairs,
-    iterate_pair_blocks,
+    get_block_size,
+    iterate_row_blocks,
     validate_pair,
 )
 
@@ -139,16 +135,16 @@ def estimate_entropy_gradient(
     ([[-0.22], [0.22]], [[[0.14]], [[0.14]]])
     """
     tol, max_evaluations = validate_budget(tol, max_evaluations)
-    validate_component_count("g", validate_mixture("g", g))
+    _validate_component_count("g", validate_mixture("g", g))
     layout = _build_score_layout(g, start=1)
     whitened, log_determinants = whiten_tied(g)
-    components, covariances = get_packed_components(whitened), get_packed_covariances(whitened)
+    components = get_packed_components(whitened)
     outputs, errors = np.empty((len(components), layout.end)), np.empty(len(components))
     block_size = _get_gradient_block_size(layout.end, whitened)
     pruned_error = PRUNED_FRACTION * tol / _MAX_SCORE
     for block in iterate_blocks(len(components), block_size):
         integrand = build_entropy_integrand(
-            components[block], covariances[block], g.dimension, pruned_error, max_evaluations
+            components[block], g.dimension, pruned_error, max_evaluations
         )
         integrand = _add_gradient_outputs(integrand, gradients.ENTROPY_GRADIENT_KERNELS, layout)
         integrals = integrate_to_tolerance(integrand, tol, max_evaluations)
@@ -204,8 +200,8 @@ def estimate_kl_gradient(
     """
     tol, max_evaluations = validate_budget(tol, max_evaluations)
     batch_shape = validate_pair(p, q)
-    validate_component_count("p", p)
-    validate_component_count("q", q)
+    _validate_component_count("p", p)
+    _validate_component_count("q", q)
     p_layout = _build_score_layout(p, start=1)
     q_layout = _build_score_layout(q, start=p_layout.end)
     pair, indices = diagonalise_pair(p, q), find_unequal_pairs(p, q, batch_shape)
@@ -213,7 +209,9 @@ def estimate_kl_gradient(
     errors = np.zeros(len(outputs))
     block_size = _get_gradient_block_size(q_layout.end, pair.p, pair.q)
     pruned_error = PRUNED_FRACTION * tol / _MAX_SCORE
-    for selection, p_rows, q_rows in iterate_pair_blocks(pair, batch_shape, indices, block_size):
+    for selection, (p_rows, q_rows) in iterate_row_blocks(
+        pair[:2], batch_shape, indices, block_size
+    ):
         block = indices[selection]
         integrand = build_divergence_integrand(
             p_rows, q_rows, p.dimension, pruned_error, max_evaluations
@@ -234,6 +232,14 @@ def estimate_kl_gradient(
         q=_convert_scores(outputs, q_layout, q, pair.transform),
     )
     return check_tolerance(gradient, tol * np.maximum(1, gradient.value))
+
+
+def _validate_component_count(name: str, g: GaussianMixture) -> None:
+    if g.n_components > MAX_COMPONENTS:
+        raise ValueError(
+            f"{name}.n_components ({g.n_components}) is over the limit of {MAX_COMPONENTS} for a "
+            f"gradient; use fewer"
+        )
 
 
 def _build_score_layout(g: GaussianMixture, start: int) -> _ScoreLayout:

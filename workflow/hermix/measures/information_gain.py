@@ -1,11 +1,13 @@
 """The information gain of a sensing action: the mutual information of the state and the outcome."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hermix.cubature.estimate import Estimate, check_tolerance
+from hermix.cubature.planner import MAX_EVALUATIONS, validate_budget
 from hermix.measures.detection import DetectionFunction, integrate_detection_gain
-from hermix.measures.information import MAX_EVALUATIONS, validate_budget
 from hermix.measures.linear_sensor import (
     validate_detection,
     validate_sensor,
@@ -87,5 +89,5 @@ def estimate_information_gain(
             max_evaluations=max_evaluations,
             prior_coefficient=-1,
         )
-        total = Estimate(-change.value, change.error)
-    return check_tolerance(Estimate(np.maximum(total.value, 0), total.error), tol)
+        total = replace(change, value=-change.value)
+    return check_tolerance(replace(total, value=np.maximum(total.value, 0)), tol)

@@ -1,35 +1,36 @@
-"""Information measures that are sums of entropies: mutual information and its relatives."""
+"""The mutual information between blocks of coordinates: a signed sum of marginal entropies."""
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy.special import entr
 
 from hermix._typing import Array
-from hermix.cubature import kde
-from hermix.cubature.estimate import Estimate, check_tolerance, unpack_estimate
-from hermix.kernels.cubature import lattice
-from hermix.measures.entropy_sums import (
-    build_entropy_summand,
-    integrate_sum,
-    sum_marginal_entropies,
+from hermix.cubature.componentwise.marginal_sampling import Marginal, MarginalSum
+from hermix.cubature.estimate import Estimate
+from hermix.cubature.linear_combination import (
+    LinearCombination,
+    Summand,
+    SummandGroups,
 )
-from hermix.measures.information import (
+from hermix.cubature.planner import (
     MAX_EVALUATIONS,
-    find_pending_indices,
-    integrate_entropy,
+    estimate_measure,
+    estimate_request_cost,
+    integrate_request,
     validate_budget,
 )
-from hermix.measures.reweighting import build_outcome_summand
-from hermix.mixture.gaussian_mixture import GaussianMixture, validate_mixture, whiten_tied
-from hermix.mixture.operations import combine_mixtures, list_other_coordinates, select_components
-from hermix.mixture.pairing import diagonalise_pair, find_unequal_pairs, validate_pair
+from hermix.cubature.protocol import Expectation, Measure, Request
+from hermix.measures.entropy import build_entropy_summand, estimate_entropy_cost
+from hermix.mixture.conditioning import list_other_coordinates
+from hermix.mixture.gaussian_mixture import GaussianMixture
+from hermix.mixture.parameters import validate_mixture
 from hermix.mixture.validation import validate_coordinates
 
-_MIXTURE_FRACTION = 0.7  # Of the tolerance. The entropies of the classes are cheaper.
+# For a kernel density estimate, the marginals of up to this many dimensions are far cheaper on a
+# lattice than by sampling, so each needs only this share of the tolerance.
+_MAX_LATTICE_DIMENSION, _LATTICE_SHARE = 3, 1 / 8
 
 
 def mutual_information(
@@ -99,181 +100,54 @@ def mutual_information(
         )
     blocks = [(1, first + condition), (1, second + condition), (-1, every)]
     blocks += [(-1, condition)] if condition else []
-    integrate = partial(kde.integrate_entropy_sum, terms=blocks)
-    if len(every) > lattice.MAX_DIMENSION and (
-        total := _integrate_kdes(
-            integrate, {"g": g}, np.ones(g.batch_shape, bool), tol, max_evaluations
-        )
-    ):
-        return check_tolerance(total, tol)
-    total = sum_marginal_entropies(g, blocks, tol, max_evaluations)
-    return check_tolerance(Estimate(np.maximum(total.value, 0), total.error), tol)
+    used_axes = sorted(every)
+    joint = _select_axes(g, used_axes)
+    indexed = [(sign, [used_axes.index(axis) for axis in sorted(axes)]) for sign, axes in blocks]
+    marginals = [Marginal(sign, axes, _select_axes(joint, axes)) for sign, axes in indexed]
+    forms = MarginalSum(marginals), _separate_entropies(marginals), _sample_jointly(marginals)
+    return estimate_measure(Measure(forms, (0.0, math.inf)), (joint,), tol, max_evaluations)
 
 
-def estimate_js_divergence(
-    p: GaussianMixture,
-    q: GaussianMixture,
-    tol: float = 1e-3,
-    *,
-    max_evaluations: float = MAX_EVALUATIONS,
-) -> Estimate:
-    """Compute the Jensen–Shannon divergence H((p + q)/2) - (H(p) + H(q))/2, to within `tol`.
+def _select_axes(g: GaussianMixture, sorted_axes: list[int]) -> GaussianMixture:
+    return g if len(sorted_axes) == g.dimension else g.marginal(sorted_axes)
 
-    Parameters
-    ----------
-    p, q : GaussianMixture
-        Of equal dimension. Their batches broadcast, so `g[:, None]` and `g` give a pairwise matrix.
-    tol : float
-        The absolute error allowed, in nats.
-    max_evaluations : float
-        The approximate limit on component densities evaluated for one pair.
 
-    Returns
-    -------
-    Estimate
-        From 0 to log 2 nats, with the broadcast batch shape. Its square root is a metric.
+def _separate_entropies(marginals: Sequence[Marginal]) -> LinearCombination:
+    """Return the form with one entropy for each marginal."""
 
-    Raises
-    ------
-    ValueError
-        If the dimensions differ, or the batches do not broadcast.
-    ToleranceError
-        If `tol` needs more than `max_evaluations`.
+    def build_groups(_: Request, select: Callable[[Any], Any]) -> SummandGroups:
+        return [[build_entropy_summand(sign, select(g))] for sign, _, g in marginals]
 
-    References
-    ----------
-    Lin, "Divergence measures based on the Shannon entropy", IEEE Transactions on Information
-    Theory 37(1), 1991.
+    def estimate_cost(request: Request) -> float:
+        return sum(estimate_entropy_cost(g, request.tol / len(marginals)) for *_, g in marginals)
 
-    Examples
-    --------
-    >>> g = GaussianMixture([1], [[[0]], [[2]], [[50]]], [[[1]]])
-    >>> estimate_js_divergence(g[:, None], g).value.round(2)
-    array([[0.  , 0.34, 0.69],
-           [0.34, 0.  , 0.69],
-           [0.69, 0.69, 0.  ]])
-    """
-    tol, max_evaluations = validate_budget(tol, max_evaluations)
-    batch_shape = validate_pair(p, q)
-    is_unequal = np.zeros(batch_shape, dtype=bool)
-    is_unequal.flat[find_unequal_pairs(p, q, batch_shape)] = True
-    if not is_unequal.any():
-        return Estimate(*np.zeros((2, *batch_shape)))
-    if total := _integrate_kdes(
-        kde.integrate_js_divergence, {"p": p, "q": q}, is_unequal, tol, max_evaluations
-    ):
-        return check_tolerance(Estimate(np.minimum(total.value, math.log(2)), total.error), tol)
-    p, q, _ = diagonalise_pair(p, q)  # Two tied mixtures would otherwise combine into a full one.
-    combined = combine_mixtures([p, q])
-    if p.dimension <= lattice.MAX_DIMENSION:
-        groups = [
-            [build_entropy_summand(1.0, combined)],
-            [build_entropy_summand(-0.5, p), build_entropy_summand(-0.5, q)],
+    return LinearCombination(build_groups, estimate_cost)
+
+
+def _sample_jointly(marginals: Sequence[Marginal]) -> LinearCombination:
+    """Return the form in which the larger marginals are one expectation, so that errors cancel."""
+    sampled = [m for m in marginals if len(m.axes) > _MAX_LATTICE_DIMENSION]
+    others = [m for m in marginals if len(m.axes) <= _MAX_LATTICE_DIMENSION]
+
+    def combine_logarithms(*log_densities: Array) -> Array:
+        return np.tensordot([-m.sign for m in sampled], log_densities, axes=1)
+
+    measure = Measure((Expectation(combine_logarithms, coordinates=[m.axes for m in sampled]),))
+
+    def build_groups(request: Request, select: Callable[[Any], Any]) -> SummandGroups:
+        g = select(*request.mixtures)
+
+        def integrate_sampled(tol: float, _: float) -> Estimate:
+            budget = request.max_evaluations  # It applies to each density.
+            return integrate_request(Request(measure, (g,), g.batch_shape, tol, budget))
+
+        summands = [build_entropy_summand(m.sign, select(m.mixture)) for m in others]
+        return [
+            [Summand(1, integrate_sampled, 1)],
+            *([s._replace(share=_LATTICE_SHARE)] for s in summands),
         ]
-    else:  # The information about the source is one integral, and has a much smaller variance.
-        is_from_p = 1.0 * (np.arange(combined.n_components) < p.n_components)
-        groups = [[build_outcome_summand(combined, is_from_p, -1)._replace(coefficient=-1)]]
-    total = integrate_sum(groups, tol, max_evaluations)
-    value = np.clip(total.value, 0, math.log(2))
-    return check_tolerance(Estimate(*np.where(is_unequal, [value, total.error], 0.0)), tol)
 
+    def estimate_cost(request: Request) -> float:
+        return estimate_request_cost(request._replace(measure=measure)) if sampled else math.inf
 
-def estimate_label_information(
-    g: GaussianMixture,
-    labels: ArrayLike | None = None,
-    tol: float = 1e-3,
-    *,
-    max_evaluations: float = MAX_EVALUATIONS,
-) -> Estimate:
-    """Compute the mutual information between a sample and its component's label, to within `tol`.
-
-    This is H(g) less the mean entropy of the classes. It is the information of a channel with
-    discrete inputs and Gaussian noise, and the BALD score of an ensemble of predictive densities.
-
-    Parameters
-    ----------
-    g : GaussianMixture
-    labels : array_like, shape (K,), optional
-        The class of each component, as numbers or strings. By default, each is its own class.
-    tol : float
-        The absolute error allowed, in nats.
-    max_evaluations : float
-        The approximate limit on component densities evaluated for one mixture.
-
-    Returns
-    -------
-    Estimate
-        From 0 to the entropy of the label, in nats, with the batch's shape.
-
-    Raises
-    ------
-    ValueError
-        If `labels` does not have one comparable entry per component.
-    ToleranceError
-        If `tol` needs more than `max_evaluations`.
-
-    References
-    ----------
-    Houlsby, Huszár, Ghahramani and Lengyel, "Bayesian active learning for classification and
-    preference learning", arXiv:1112.5745.
-
-    Examples
-    --------
-    The capacity of the binary-input Gaussian channel at 0 dB:
-
-    >>> channel = GaussianMixture([1, 1], [-1, 1], [1, 1])
-    >>> print(f"{estimate_label_information(channel, tol=1e-9).value / np.log(2):.6f} bit")
-    0.485944 bit
-    """
-    tol, max_evaluations = validate_budget(tol, max_evaluations)
-    classes = _group_components(labels, validate_mixture("g", g).n_components)
-    if sum(len(indices) for indices in classes) == 1:
-        return Estimate(*np.zeros((2, *g.batch_shape)))
-    # A class of one component has an entropy in closed form, and needs none of the tolerance.
-    total_tol = tol * (_MIXTURE_FRACTION if classes[-1].shape[1] > 1 else 0.99)
-    total = integrate_entropy(g, total_tol, max_evaluations / 2)
-    g, log_determinants = whiten_tied(g)  # So that the classes need no matrix each.
-    value, error = total.value - log_determinants, total.error
-    label_entropy = np.zeros(g.batch_shape)
-    for indices in classes:
-        weights = g.weights[..., indices]
-        probabilities = weights.sum(axis=-1)
-        budget = max_evaluations / 2 * indices.shape[1] / g.n_components
-        within = integrate_entropy(select_components(g, indices, weights), tol - total_tol, budget)
-        value = value - np.vecdot(probabilities, within.value)
-        error = error + np.vecdot(probabilities, within.error)
-        label_entropy += entr(probabilities).sum(axis=-1)
-    return check_tolerance(Estimate(np.clip(value, 0, np.maximum(label_entropy, 0)), error), tol)
-
-
-def _integrate_kdes(
-    integrate: Callable[..., tuple[float, float] | None],
-    mixtures: dict[str, GaussianMixture],
-    is_needed: Array,
-    tol: float,
-    max_evaluations: float,
-) -> Estimate | None:
-    """Return a non-negative measure of KDEs, or None if a sum of entropies may do better."""
-    if max(g.n_components for g in mixtures.values()) < kde.MIN_COMPONENTS:
-        return None
-    results = np.zeros((2, is_needed.size))
-    indices, batch_shape = np.flatnonzero(is_needed), is_needed.shape
-    integrate = partial(integrate, tol=tol, max_evaluations=max_evaluations)
-    results[:, indices] = kde.integrate_batch(integrate, [*mixtures.values()], batch_shape, indices)
-    if len(find_pending_indices(results[1], tol, **mixtures)):
-        return None
-    return unpack_estimate(np.maximum(results, 0), batch_shape)
-
-
-def _group_components(labels: ArrayLike | None, component_count: int) -> list[Array]:
-    """Return component indices of shape (classes, size) for each class size, in increasing size."""
-    array = np.arange(component_count) if labels is None else np.asarray(labels)
-    if array.shape != (component_count,):
-        raise ValueError(f"labels must have shape ({component_count},), not {array.shape}")
-    try:
-        _, class_indices, sizes = np.unique(array, return_inverse=True, return_counts=True)
-    except TypeError as error:
-        raise ValueError(f"labels must be all numbers or all strings ({error})") from None
-    order = class_indices.argsort(kind="stable")
-    sorted_sizes = sizes[class_indices[order]]
-    return [order[sorted_sizes == size].reshape(-1, size) for size in np.unique(sizes)]
+    return LinearCombination(build_groups, estimate_cost)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,11 +17,12 @@ from hermix._validation import (
 )
 from hermix.cubature.estimate import Estimate, check_tolerance
 from hermix.cubature.fixed.rules import MAX_ORDER, TensorRule
+from hermix.cubature.linear_combination import integrate_sum
+from hermix.cubature.planner import MAX_EVALUATIONS, validate_budget
 from hermix.kernels.cubature.posterior import ModelBatch, NestedRule, accumulate_posterior_entropies
 from hermix.kernels.gaussian.layout import get_row_length
 from hermix.kernels.runtime.simd import LANE_COUNT
-from hermix.measures.entropy_sums import build_entropy_summand, integrate_sum
-from hermix.measures.information import MAX_EVALUATIONS, validate_budget
+from hermix.measures.entropy import build_entropy_summand
 from hermix.measures.linear_sensor import (
     LinearSensor,
     build_joint_mixture,
@@ -170,7 +172,7 @@ def integrate_posterior_entropy(
             summands.append(build_detection_summand(1, state, 1 - detection))
             summands.append(build_entropy_summand(prior_coefficient, state))
     total = integrate_sum([[summand] for summand in summands], tol, max_evaluations)
-    return Estimate(total.value + constant, total.error + np.zeros_like(constant))
+    return replace(total, value=total.value + constant, error=total.error + np.zeros_like(constant))
 
 
 class PosteriorEntropyEvaluator:

@@ -1,21 +1,21 @@
 """Prepare two mixtures for a divergence: common coordinates, and blocks of their joint batch."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hermix._progress import iterate_blocks
 from hermix._typing import Array, Shape
 from hermix._validation import broadcast_batch_shapes
-from hermix.mixture.gaussian_mixture import (
-    MAX_WHITENED_MEAN,
-    GaussianMixture,
-    get_packed_components,
-    validate_mixture,
-)
+from hermix.mixture.factors import invert_factors
+from hermix.mixture.gaussian_mixture import GaussianMixture
+from hermix.mixture.packing import get_packed_components
+from hermix.mixture.parameters import MAX_WHITENED_MEAN, get_covariance, validate_mixture
 
+_BLOCK_COMPONENTS = 2**16  # Components integrated at once, which bounds a batch's memory.
+_BLOCK_ELEMENTS = 2**23
 _MAX_CONDITION_NUMBER = 1e5  # Of the ratio of the factors. The SVD then keeps 11 digits.
 
 
@@ -41,10 +41,10 @@ def diagonalise_pair(p: GaussianMixture, q: GaussianMixture) -> MixturePair:
         return MixturePair(p, q, None)
     if len(types) == 2:  # A rotation keeps the spherical mixture spherical.
         tied = p if p.covariance_type == "tied" else q
-        whitening, factor = np.eye(p.dimension), np.linalg.cholesky(tied.compact_covariances)
+        whitening, factor = np.eye(p.dimension), _get_tied_factor(tied)
     else:
-        whitening = np.linalg.inv(np.linalg.cholesky(q.compact_covariances))
-        factor = whitening @ np.linalg.cholesky(p.compact_covariances)
+        whitening = invert_factors(_get_tied_factor(q))
+        factor = whitening @ _get_tied_factor(p)
     rotation, deviations, _ = np.linalg.svd(factor)
     transform, centre = rotation.mT @ whitening, np.median(p.means, axis=-2, keepdims=True)
     p_means, q_means = ((g.means - centre) @ transform.mT for g in (p, q))
@@ -69,6 +69,11 @@ def diagonalise_pair(p: GaussianMixture, q: GaussianMixture) -> MixturePair:
     )
 
 
+def _get_tied_factor(g: GaussianMixture) -> Array:
+    factors: Any = get_covariance(g).factors
+    return factors[..., 0, :, :]
+
+
 def find_unequal_pairs(p: GaussianMixture, q: GaussianMixture, batch_shape: Shape) -> Array:
     """Return the flat indices of the joint batch at which `p` and `q` have different parameters."""
     indices = np.arange(math.prod(batch_shape))
@@ -77,29 +82,58 @@ def find_unequal_pairs(p: GaussianMixture, q: GaussianMixture, batch_shape: Shap
     is_equal = np.ravel(p.means[..., 0, 0] == q.means[..., 0, 0])
     if not np.count_nonzero(is_equal):
         return indices
-    for name in ("weights", "means", "compact_covariances"):
-        if is_equal.any():
-            p_values, q_values = (
-                getattr(g, name).reshape(math.prod(g.batch_shape), -1)[
-                    broadcast_indices(g, batch_shape)[is_equal]
-                ]
-                for g in (p, q)
-            )
-            is_equal[is_equal] = (p_values == q_values).all(axis=1)
+    p_indices, q_indices = broadcast_indices(p, batch_shape), broadcast_indices(q, batch_shape)
+    for p_values, q_values in zip(_list_parameters(p), _list_parameters(q), strict=True):
+        is_same = p_values[p_indices[is_equal]] == q_values[q_indices[is_equal]]
+        is_equal[is_equal] = is_same.all(axis=1)
     return indices[~is_equal]
 
 
-def iterate_pair_blocks(
-    pair: MixturePair, batch_shape: Shape, indices: Array, block_size: int
-) -> Iterator[tuple[slice, Array, Array]]:
-    """Yield slices of the flat `indices`, each with the packed components of p and of q."""
-    p_indices, q_indices = [
-        indices if g.batch_shape == batch_shape else broadcast_indices(g, batch_shape)[indices]
-        for g in pair[:2]
-    ]
-    for block in iterate_blocks(len(indices), block_size):
-        p_components = get_packed_components(pair.p).take(p_indices[block], axis=0)
-        yield block, p_components, get_packed_components(pair.q).take(q_indices[block], axis=0)
+def find_mirrored_pairs(p: GaussianMixture, q: GaussianMixture, batch_shape: Shape) -> Array:
+    """Return, for each flat index, the first one that pairs the same two mixtures in either order.
+
+    Mixtures are recognised as the same if `p` and `q` are one batch, in any two shapes.
+    """
+    p_indices, q_indices = broadcast_indices(p, batch_shape), broadcast_indices(q, batch_shape)
+    p_count = math.prod(p.batch_shape)
+    is_same_batch = p_count == math.prod(q.batch_shape) and all(
+        map(np.array_equal, _list_parameters(p), _list_parameters(q), strict=True)
+    )
+    if not is_same_batch:
+        return np.arange(len(p_indices))
+    keys = np.minimum(p_indices, q_indices) * p_count + np.maximum(p_indices, q_indices)
+    _, first_indices, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return first_indices[inverse]
+
+
+def _list_parameters(g: GaussianMixture) -> list[Array]:
+    """Return arrays of shape (mixtures, values) that determine each mixture exactly."""
+    covariance = get_covariance(g)
+    scales = covariance.values if covariance.factors is None else covariance.factors
+    return [array.reshape(math.prod(g.batch_shape), -1) for array in (g.weights, g.means, scales)]
+
+
+def get_block_size(components: Array) -> int:
+    """Return how many of these packed mixtures to integrate at once."""
+    _, component_count, row_length = components.shape
+    return max(min(_BLOCK_COMPONENTS, _BLOCK_ELEMENTS // row_length) // component_count, 1)
+
+
+def iterate_row_blocks(
+    mixtures: Sequence[GaussianMixture],
+    batch_shape: Shape,
+    indices: Array,
+    max_block_size: int = _BLOCK_COMPONENTS,
+) -> Iterator[tuple[slice, list[Array]]]:
+    """Yield slices of the flat `indices`, each with the packed components of every mixture."""
+    packed = [get_packed_components(g) for g in mixtures]
+    if not batch_shape and len(indices):
+        yield slice(1), packed
+        return
+    own_indices = [broadcast_indices(g, batch_shape)[indices] for g in mixtures]
+    for block in iterate_blocks(len(indices), min(max_block_size, *map(get_block_size, packed))):
+        pairs = zip(packed, own_indices, strict=True)
+        yield block, [rows.take(selection[block], axis=0) for rows, selection in pairs]
 
 
 def broadcast_indices(g: GaussianMixture, batch_shape: Shape) -> Array:

@@ -1,7 +1,10 @@
-"""Expectations over a mixture for many actions, which share one Sobol sample.
+"""A `Reweighting` in any dimension, from one Sobol sample that many actions share.
 
-An action detects component j with probability P_j, and so a state x with probability
-p(x) = Σ r_j(x) P_j, where r are the responsibilities. φ(p) denotes -p log p.
+An action detects a state x with probability p(x) = Σ r_j(x) P_j, where r are the responsibilities.
+With φ(p) = -p log p, the sampled functions are bounded:
+
+    P̄ H(X | detection) = Σ w_j P_j (H(N_j) - log w_j) - Σ P_j E[φ(r_j)] + E[φ(p)] - φ(P̄),
+    H(X | detection or miss) - H(X) = E[φ(p) + φ(1 - p)] - φ(P̄) - φ(1 - P̄).
 """
 
 import math
@@ -11,7 +14,17 @@ import numpy as np
 from scipy.special import logit
 
 from hermix._typing import Array
-from hermix.cubature.componentwise.adaptive import Integrand, integrate_to_tolerance
+from hermix.cubature.action_blocks import (
+    ACTION_TIME_NS,
+    PRODUCT_TIME_NS,
+    estimate_node_time_ns,
+    integrate_blocks,
+)
+from hermix.cubature.componentwise.adaptive import (
+    MIN_POINT_COUNT,
+    Integrand,
+    integrate_to_tolerance,
+)
 from hermix.cubature.componentwise.integrands import PRUNED_FRACTION, build_entropy_integrand
 from hermix.cubature.componentwise.responsibilities import (
     WIDENING,
@@ -19,11 +32,13 @@ from hermix.cubature.componentwise.responsibilities import (
     build_batch,
     use_sobol_only,
 )
+from hermix.cubature.protocol import VALUE, Request, Reweighting
 from hermix.kernels.cubature.adaptive import Accumulators, IntegralBatch
-from hermix.kernels.gaussian.layout import WEIGHT
+from hermix.kernels.gaussian.layout import LOG_PEAK, WEIGHT
 from hermix.kernels.integrands.responsibilities import (
     ACTION_KERNELS,
     COMPONENT_ENTROPIES,
+    DETECTION_ENTROPY,
     OUTCOME_ENTROPY,
     ActionTables,
 )
@@ -31,35 +46,69 @@ from hermix.kernels.runtime.simd import LANE_COUNT
 from hermix.mixture.gaussian_mixture import (
     GaussianMixture,
     get_packed_components,
-    get_packed_covariances,
 )
+from hermix.mixture.packing import whiten_tied
 
-MAX_COMPONENTS = 2048
-ACTION_TIME_NS, PRODUCT_TIME_NS = 2, 0.05  # Per point and action; and per component as well.
+METHOD, FORM = "action_sampling", Reweighting
 
+_MAX_COMPONENTS = 2048
+_MIN_TOLERANCE = 1e-5  # Below it, only separate entropies converge fast enough.
+# The typical point count times tol, by the coefficients of the miss and of the prior.
+_POINTS_PER_TOLERANCE = {(0, 0): 96, (1, -1): 24}
 # Pruning a pair changes these integrands by at most 7 + 2 log K times its bound for the entropy.
-_PRUNING_FACTOR = 7 + 2 * math.log(MAX_COMPONENTS)
+_PRUNING_FACTOR = 7 + 2 * math.log(_MAX_COMPONENTS)
 _ISOLATED_MAGNITUDE = 1e-9  # Positive, so that the term gets the minimum number of points.
 _PROBABILITY_MARGIN = 0.02  # Limits the slope of the control variate.
 
 
-def sample_actions(
+def estimate_cost(request: Request, form: Reweighting) -> float:
+    """Return the typical time, for the two combinations in which H(X) itself does not appear."""
+    component_count = request.mixtures[0].n_components
+    if component_count > _MAX_COMPONENTS or request.tol < _MIN_TOLERANCE:
+        return math.inf
+    point_count = _POINTS_PER_TOLERANCE.get(form[1:], math.inf) / request.tol
+    return max(point_count, 2 * MIN_POINT_COUNT * component_count) * estimate_node_time_ns(request)
+
+
+def integrate(request: Request, form: Reweighting, indices: Array) -> Array:
+    """Sample each block of actions."""
+    g, log_determinants = whiten_tied(*request.mixtures)
+    tol, max_evaluations = request.tol, request.max_evaluations
+
+    def sample_detection(mixture_indices: Array, probabilities: Array) -> Array:
+        detected, labels = (
+            _sample_actions(g, mixture_indices, probabilities, kind, tol / 2, max_evaluations / 2)
+            for kind in (DETECTION_ENTROPY, COMPONENT_ENTROPIES)
+        )
+        rows = get_packed_components(g)[mixture_indices]
+        shifts = np.broadcast_to(log_determinants, g.batch_shape).reshape(-1, 1)[mixture_indices]
+        entropies = rows[..., WEIGHT] * (g.dimension / 2 - rows[..., LOG_PEAK] + shifts)
+        labels[VALUE] = np.matvec(probabilities, entropies) - labels[VALUE]
+        return detected + labels
+
+    def sample_outcome(mixture_indices: Array, probabilities: Array) -> Array:
+        arguments = OUTCOME_ENTROPY, tol, max_evaluations
+        return _sample_actions(g, mixture_indices, probabilities, *arguments)
+
+    sample = sample_outcome if form.miss_coefficient else sample_detection
+    return integrate_blocks(sample, request, form, indices)
+
+
+def _sample_actions(
     g: GaussianMixture,
     indices: Array,
     probabilities: Array,
-    *,
     output_type: int,
     tol: float,
     max_evaluations: float,
 ) -> Array:
-    """Return E[φ(p)], E[φ(p) + φ(1 - p)] or Σ P_j E[φ(r_j)], then its error: (2, blocks, actions).
+    """Return E[φ(p)], E[φ(p) + φ(1 - p)] or Σ P_j E[φ(r_j)] as results (3, blocks, actions).
 
     Block b has the flat mixture index `indices[b]`, and `probabilities[b]` of shape (actions, K).
     """
     mixtures, repeats = np.unique(indices, return_inverse=True)
     pruned = build_entropy_integrand(
         get_packed_components(g)[mixtures],
-        get_packed_covariances(g)[mixtures],
         g.dimension,
         PRUNED_FRACTION * tol / _PRUNING_FACTOR,
         max_evaluations,
@@ -72,7 +121,8 @@ def sample_actions(
     else:
         means = np.matvec(probabilities, integrand.batch.p_components[..., WEIGHT])
         values = outputs + _get_tables(integrand.batch).slopes * means
-    return np.array(np.broadcast_arrays(values, integrals.errors[:, None]))
+    errors, counts = integrals.errors[:, None], integrals.evaluation_counts[:, None]
+    return np.array(np.broadcast_arrays(values, errors, counts))
 
 
 def _build_integrand(

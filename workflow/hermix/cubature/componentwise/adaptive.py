@@ -69,6 +69,7 @@ class Integrals(NamedTuple):
     values: Array  # (mixtures,), including the analytic parts
     errors: Array  # (mixtures,): the largest among the outputs
     outputs: Array  # (mixtures, groups, LATTICE or SOBOL, outputs), without analytic parts
+    evaluation_counts: Array  # (mixtures,)
 
 
 def integrate_to_tolerance(
@@ -93,7 +94,9 @@ def integrate_to_tolerance(
     totals = np.empty((3, len(terms)))
     if sum_terms(terms, accumulators, dimension, totals):
         _integrate_sobol(integrand, accumulators, tolerances, max_evaluations, totals)
-    return Integrals(totals[0], totals[1] + totals[2], accumulators.integrals)
+    point_counts = np.maximum(accumulators.groups["point_count"] * LANE_COUNT, MIN_POINT_COUNT)
+    counts = np.vecdot(np.broadcast_to(point_counts, terms.shape), terms["evaluations_per_point"])
+    return Integrals(totals[0], totals[1] + totals[2], accumulators.integrals, counts)
 
 
 @lru_cache(maxsize=64)

@@ -16,7 +16,7 @@ from hermix.cubature.componentwise.adaptive import (
 from hermix.cubature.componentwise.rotations import select_rotations
 from hermix.kernels.cubature.adaptive import NODE_EVALUATIONS, TERM, IntegralBatch
 from hermix.kernels.gaussian.density import estimate_density_time_ns
-from hermix.kernels.gaussian.layout import get_row_length
+from hermix.kernels.gaussian.layout import get_row_length, unpack_cholesky_factors
 from hermix.kernels.integrands.divergence import (
     DIVERGENCE_KERNELS,
     estimate_tolerance_scales,
@@ -35,9 +35,16 @@ _MAX_SCALE_EXCESS = 2
 _NO_PARAMETERS = np.empty((0, 0), np.int64)
 
 
+def compute_covariances(rows: Array, dimension: int) -> Array:
+    """Return the matrices that bound the overlaps of packed components. Diagonal rows need none."""
+    if rows.shape[2] < get_row_length(dimension):
+        return np.empty((*rows.shape[:2], 0, 0))
+    factors = unpack_cholesky_factors(rows, dimension)
+    return factors @ factors.mT
+
+
 def build_entropy_integrand(
     components: Array,
-    covariances: Array,
     dimension: int,
     pruned_error: float,
     max_evaluations: float,
@@ -46,6 +53,7 @@ def build_entropy_integrand(
 
     If the set-up alone would exceed `max_evaluations`, all overlap is counted as error.
     """
+    covariances = compute_covariances(components, dimension)
     batch = _allocate_batch(components, np.empty((len(components), 0, 0)), dimension)
     terms, pair_count = batch.terms, components.shape[1] ** 2 / 2
     evaluation_time_ns = _estimate_evaluation_time_ns(batch)

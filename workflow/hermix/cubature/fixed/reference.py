@@ -51,7 +51,7 @@ def reference_entropy(g: GaussianMixture, tol: float = 1e-9) -> Estimate:
     results = np.empty((2, *g.batch_shape))
     for index in np.ndindex(g.batch_shape):
         results[:, *index] = _integrate_panels(g[index], tol)
-    return check_tolerance(Estimate(*results), tol, "raise tol")
+    return check_tolerance(Estimate(*results, method="adaptive_panels"), tol, "raise tol")
 
 
 def _integrate_panels(g: GaussianMixture, tol: float) -> Array:

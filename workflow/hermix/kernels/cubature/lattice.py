@@ -9,19 +9,18 @@ import math
 
 import numpy as np
 
-from hermix._typing import Array
-from hermix.kernels.runtime.jit import compile_inline, compile_kernel
-from hermix.kernels.runtime.simd import LANE_COUNT, SimdVector, as_lanes, extract_lane, sum_lanes
+from hermix.kernels.runtime.jit import compile_inline
+from hermix.kernels.runtime.simd import LANE_COUNT, SimdVector, extract_lane, sum_lanes
 
-MAX_DIMENSION = 3
+MAX_DIMENSION = 3  # For small mixtures. A kernel density estimate may have one more.
 
 SUBLATTICE_COUNT = 4
 _MAX_SUBLATTICE_SPACING = 1.1  # In standard deviations. A Gaussian cannot lie between such nodes.
 
 # The generators make both lattices as uniform as possible. The irrational shift keeps a
 # symmetric integrand from making the sublattices agree by coincidence.
-_GENERATORS = np.array([[1, 0, 0], [1, 13, 0], [1, 4, 10]])
-_SHIFT = np.sqrt([2, 3, 5])
+_GENERATORS = np.array([[1, 0, 0, 0], [1, 13, 0, 0], [1, 4, 10, 0], [1, 4, 6, 13]])
+_SHIFT = np.sqrt([2, 3, 5, 7])
 OFFSETS = ((_GENERATORS[..., None] * np.arange(LANE_COUNT) + _SHIFT[:, None]) / LANE_COUNT) % 1
 """The position of each lane's node in the unit cell: OFFSETS[dimension - 1, axis, lane]."""
 
@@ -42,22 +41,18 @@ def bound_tail_error(radius: float) -> float:
 
 
 @compile_inline
+def sum_sublattice(sums: SimdVector, index: int) -> float:
+    """Return one sublattice's estimate of the sum of the lanes."""
+    total = 0.0
+    for lane in range(index, LANE_COUNT, SUBLATTICE_COUNT):
+        total += SUBLATTICE_COUNT * extract_lane(sums, lane)
+    return total
+
+
+@compile_inline
 def reduce_lattice_sums(sums: SimdVector) -> tuple[float, float]:
     """Return the sum of the lanes, and the largest deviation of a sublattice's sum from it."""
     total, error = sum_lanes(sums), 0.0
-    for first_lane in range(SUBLATTICE_COUNT):
-        sublattice_sum = 0.0
-        for lane in range(first_lane, LANE_COUNT, SUBLATTICE_COUNT):
-            sublattice_sum += SUBLATTICE_COUNT * extract_lane(sums, lane)
-        error = max(error, abs(sublattice_sum - total))
+    for index in range(SUBLATTICE_COUNT):
+        error = max(error, abs(sum_sublattice(sums, index) - total))
     return total, error
-
-
-@compile_kernel
-def _reduce_tile(sums: Array) -> tuple[float, float]:
-    return reduce_lattice_sums(as_lanes(sums)[0])
-
-
-def estimate_from_lanes(sums: Array) -> tuple[float, float]:
-    """Return `reduce_lattice_sums` of an array with one entry per lane."""
-    return _reduce_tile(sums.reshape(1, LANE_COUNT))

@@ -7,7 +7,7 @@ import xarray as xr
 
 from hermix._typing import Array
 from hermix.cubature.fixed.gauss_hermite import gauss_hermite_diagnostic, gauss_hermite_entropy
-from hermix.measures.information import entropy
+from hermix.measures.entropy import entropy
 from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.seeding import create_rng
 from hermix.settings.studies import Convergence

@@ -24,7 +24,7 @@ from hermix.integrations.xarray import (
 from hermix.io.files import StrPath, replace_atomically
 from hermix.io.results import open_netcdf
 from hermix.measures.bounds import MAX_COMPONENTS, entropy_bounds
-from hermix.measures.information import entropy
+from hermix.measures.entropy import entropy
 from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.seeding import create_rng
 from hermix.studies.datasets import Variable, create_variable

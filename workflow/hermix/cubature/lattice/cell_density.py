@@ -8,12 +8,7 @@ import numpy as np
 
 from hermix._parallel import run_parallel
 from hermix._typing import Array
-from hermix.cubature.kde_components import (
-    Components,
-    build_component_tree,
-    compute_envelope,
-    sort_components,
-)
+from hermix.cubature.components import Components, build_component_tree, sort_components
 from hermix.kernels.cubature import lattice
 from hermix.kernels.gaussian.density import estimate_density_time_ns
 from hermix.kernels.kde.binned_density import (
@@ -35,7 +30,7 @@ class CellDensity:
     """A mixture, sorted into a k-d tree. If its covariances are equal, they must be diagonal."""
 
     def __init__(self, g: Components) -> None:
-        self._components, self._scales = g, compute_envelope(g)
+        self._components, self._scales = g, g.compute_envelope()
 
     @cached_property
     def min_log_peak(self) -> float:
@@ -44,7 +39,7 @@ class CellDensity:
 
     def evaluate_to_absolute_error(self, corners: Array, width: float, log_error: float) -> Array:
         """Return log-densities, shape (cells, lanes), of densities within exp(`log_error`)."""
-        if len(self._components.covariances) > 1:
+        if not self._components.has_shared_factor:
             return self._evaluate_directly(corners, width, (-math.inf, log_error))
         first_offsets, axes, ranks, lanes = _describe_nodes(corners.shape[1])
         log_peak, scaled_width = self._envelope_log_peak, width / self._scales
@@ -124,9 +119,9 @@ class _BinnedDensity(CellDensity):
 
 def create_cell_density(g: Components) -> CellDensity:
     """Return the fastest evaluator for `g`: bins if it has fewer of them than components."""
-    if g.covariances.size == 1:
+    if g.factors.size == 1:
         low, high = g.means.min(), g.means.max()
-        bin_count = (high - low) / compute_envelope(g)[0] / BIN_WIDTH + 1
+        bin_count = (high - low) / g.compute_envelope()[0] / BIN_WIDTH + 1
         if bin_count <= len(g.weights):
             return _BinnedDensity(g, low, int(bin_count))
     return CellDensity(g)

@@ -20,6 +20,7 @@ from hermix.cubature.componentwise.responsibilities import (
     build_batch,
     use_sobol_only,
 )
+from hermix.cubature.protocol import Request, allocate_results
 from hermix.kernels.cubature.lattice import MAX_DIMENSION
 from hermix.kernels.cubature.sobol import generate_direction_numbers
 from hermix.kernels.gaussian.density import estimate_density_time_ns
@@ -39,7 +40,7 @@ from hermix.mixture.gaussian_mixture import (
     has_diagonal_rows,
 )
 
-MAX_COMPONENTS = 64  # The control variates cost K² per point.
+_MAX_COMPONENTS = 64  # The control variates cost K² per point.
 _MAX_TIED_DIMENSION = 32  # Above this, one full row per component uses too much memory.
 _MAX_OVERLAP_DIVERGENCE = 30  # Two components overlap if a KL divergence is below this.
 _MIN_OVERLAP_FRACTION = 0.2  # Of the pairs. Below it, pruning makes the telescoped sum cheaper.
@@ -57,52 +58,62 @@ class Marginal(NamedTuple):
     mixture: GaussianMixture
 
 
-def can_share_sample(g: GaussianMixture, marginal_count: int, max_evaluations: float) -> bool:
-    """Return whether `integrate_marginal_entropies` applies to mixtures of this structure."""
-    return (
+class MarginalSum(NamedTuple):
+    """The form Σ sign · H(marginal), over marginals of the request's one mixture."""
+
+    marginals: Sequence[Marginal]
+
+
+METHOD, FORM = "marginal_sampling", MarginalSum
+
+
+def estimate_cost(request: Request, form: MarginalSum) -> float:
+    """Return the time of the pilot sample. Mixtures with little overlap are skipped after it."""
+    (g,) = request.mixtures
+    pilot_evaluations = len(form.marginals) * g.n_components * _PILOT_ROW_COUNT * LANE_COUNT
+    is_applicable = (
         g.dimension > MAX_DIMENSION
-        and 2 <= g.n_components <= MAX_COMPONENTS
+        and 2 <= g.n_components <= _MAX_COMPONENTS
         and not (g.covariance_type == "tied" and g.dimension > _MAX_TIED_DIMENSION)
-        and 10 * _count_pilot_evaluations(g, marginal_count) <= max_evaluations
+        and 10 * pilot_evaluations <= request.max_evaluations
     )
+    evaluation_time_ns = estimate_density_time_ns(g.dimension, has_diagonal_rows(g))
+    return pilot_evaluations * evaluation_time_ns if is_applicable else math.inf
 
 
-def _count_pilot_evaluations(g: GaussianMixture, marginal_count: int) -> int:
-    return marginal_count * g.n_components * _PILOT_ROW_COUNT * LANE_COUNT
-
-
-def integrate_marginal_entropies(
-    g: GaussianMixture, marginals: Sequence[Marginal], tol: float, max_evaluations: float
-) -> Array:
-    """Return values and errors, shape (2, mixtures). The error of a skipped mixture is infinite."""
-    results = np.full((2, math.prod(g.batch_shape)), math.inf)
-    component_count = g.n_components
-    pilot_evaluations = _count_pilot_evaluations(g, len(marginals))
-    components = get_packed_components(g)
+def integrate(request: Request, form: MarginalSum, indices: Array) -> Array:
+    """Sample the mixtures whose components overlap enough."""
+    (g,), marginals, results = request.mixtures, form.marginals, allocate_results(len(indices))
+    components, component_count = get_packed_components(g), g.n_components
     evaluation_time_ns = estimate_density_time_ns(g.dimension, has_diagonal_rows(g))
     pilot_size = CONTROLS_PER_MARGINAL * _PILOT_ROW_COUNT * LANE_COUNT
     mixture_size = len(marginals) * (components[:1].size + component_count**2 + pilot_size)
-    block_size = max(_BLOCK_ELEMENTS // mixture_size, 1)
-    for block in iterate_blocks(len(components), block_size):
-        indices, tables = _build_tables(components[block], marginals, block, g.dimension)
-        if not len(indices):
+    for block in iterate_blocks(len(indices), max(_BLOCK_ELEMENTS // mixture_size, 1)):
+        rows = components[indices[block]]
+        overlapping, tables = _build_tables(rows, marginals, indices[block], g.dimension)
+        if not len(overlapping):
             continue
-        selected = components[block.start + indices]
-        _fit_coefficients(selected, tables, pilot_evaluations * evaluation_time_ns)
-        batch = build_batch(selected, tables, g.dimension)
+        rows = rows[overlapping]
+        _fit_coefficients(rows, tables, estimate_cost(request, form))
+        batch = build_batch(rows, tables, g.dimension)
         gaussian_parts = tables.sizes[:, :1] / 2 - tables.components[..., LOG_PEAK]
-        batch.terms["analytic_part"] = selected[..., WEIGHT] * (tables.signs @ gaussian_parts)
+        batch.terms["analytic_part"] = rows[..., WEIGHT] * (tables.signs @ gaussian_parts)
         batch.terms["magnitude"] *= math.sqrt(len(marginals))
         batch.terms["evaluations_per_point"] += len(marginals) * component_count
         kernels = use_sobol_only(MARGINAL_KERNELS.add_sobol_points)
         integrand = Integrand(batch, kernels, evaluation_time_ns, widening=WIDENING)
-        integrals = integrate_to_tolerance(integrand, tol, max_evaluations)
-        results[:, block.start + indices] = integrals[:2]
+        # Half of the budget is left for separate entropies.
+        integrals = integrate_to_tolerance(integrand, request.tol, request.max_evaluations / 2)
+        results[:, block.start + overlapping] = (
+            integrals.values,
+            integrals.errors,
+            integrals.evaluation_counts,
+        )
     return results
 
 
 def _build_tables(
-    components: Array, marginals: Sequence[Marginal], block: slice, dimension: int
+    components: Array, marginals: Sequence[Marginal], block: Array, dimension: int
 ) -> tuple[Array, MarginalTables]:
     """Return the indices of the block's mixtures that overlap enough, and their tables."""
     mixture_count, component_count, row_length = components.shape

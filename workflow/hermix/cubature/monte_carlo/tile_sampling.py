@@ -1,8 +1,8 @@
 """Expectations under a kernel density estimate in any dimension, by sampling at shared nodes.
 
-Each tile of kernels gets its own random nodes, so densities become matrix products.
-The nodes come in antithetic pairs, from a normal distribution wider than the kernel. Control
-variates remove the radial and quadratic variation that the kernels of a tile share. Their
+Each tile of components gets its own random nodes, so densities become matrix products.
+The nodes come in antithetic pairs, from a normal distribution wider than the component. Control
+variates remove the radial and quadratic variation that the components of a tile share. Their
 coefficients never depend on the sample that they correct, so the estimate has no bias.
 """
 
@@ -15,26 +15,37 @@ import numpy as np
 
 from hermix._parallel import run_parallel
 from hermix._typing import Array
-from hermix.cubature.kde_components import (
+from hermix.cubature.components import (
     NEGLIGIBLE_FRACTION,
     Components,
     build_component_tree,
+    close_gaps,
+    has_equal_covariances,
+    integrate_each,
     is_rounding_negligible,
     sort_components,
 )
+from hermix.cubature.protocol import Expectation, Request
 from hermix.kernels.cubature.adaptive import POINTS_PER_TOLERANCE, STANDARD_ERRORS
 from hermix.kernels.kde.component_tree import LEAF_SIZE, ROOT, ComponentTree, partition_means
 from hermix.kernels.kde.shared_nodes import fill_shared_log_densities
 from hermix.kernels.runtime.simd import LANE_COUNT
 from hermix.mixture.gaussian_mixture import GaussianMixture
 
-MAX_DIMENSION = 64
+METHOD, FORM = "tile_sampling", Expectation
+
+_MAX_DIMENSION = 64
+_MIN_COMPONENTS = 256  # Fewer would make too few tiles for a reliable variance.
+_TYPICAL_DEVIATION = 0.3  # Of the integrand, after the control variates.
+_PAIR_TIME_NS = 0.25  # Of one component at one point.
+# With a subset of the components, their spread uses about 1 / _SUBSET_MARGIN of the tolerance.
+_SUBSET_MARGIN, _MAX_SUBSET_FRACTION = 4, 0.25
 
 _PAIR_COUNT = LANE_COUNT // 2  # Antithetic pairs of nodes in one round.
 _MIN_STAGE_ROUNDS = 2  # Fewer samples per tile would make the regression unstable.
-_ROUNDS_PER_EVALUATION = 4  # In `max_evaluations`, a pair of kernels counts once for this many.
+_ROUNDS_PER_EVALUATION = 4  # In `max_evaluations`, a pair of components counts once for this many.
 _MAX_REGION_WIDTH = 32  # In bandwidths. The factors of a wider tile could overflow.
-_MAX_WEIGHT_RATIO = 2  # This adds at most half as many kernels again.
+_MAX_WEIGHT_RATIO = 2  # This adds at most half as many components again.
 _PILOT_SAMPLE_COUNT = 4096
 _PILOT_WEIGHT = 0.4  # Later stages have more controls, and about this fraction of its variance.
 _OVERSHOOT = 1.05  # Of the predicted rounds, so that another stage is seldom needed.
@@ -47,7 +58,7 @@ _EVALUATION_TIME_NS = 4
 
 
 type _DensityFunction = Callable[[Array], tuple[Array, int]]
-"""Maps nodes (tiles, samples, d) to log-densities (tiles, rounds, 2, pairs, kernels) and work."""
+"""Maps nodes (tiles, samples, d) to log-densities (tiles, rounds, 2, pairs, lanes) and the work."""
 
 
 class LogDensity(NamedTuple):
@@ -66,7 +77,7 @@ class _Tiles(NamedTuple):
 
 
 class _Stage(NamedTuple):
-    """An independent estimate. Each round gives every tile of kernels one tile of nodes."""
+    """An independent estimate. Each round gives every tile of components one tile of nodes."""
 
     round_count: int
     work: float
@@ -74,33 +85,65 @@ class _Stage(NamedTuple):
     variance: float
 
 
-def sample_expectation(
-    p: Components,
-    densities: Sequence[LogDensity],
-    combine: Callable[..., Array],
-    tol: float,
-    max_evaluations: float,
-    *,
-    is_relative: bool = False,
-) -> tuple[float, float] | None:
-    """Estimate E_p[combine(*log-densities)], and return it with its error.
+def estimate_cost(request: Request, form: Expectation) -> float:
+    """Return the typical time, if each sampled mixture is a large kernel density estimate."""
+    supports = request.mixtures[: form.support_count]
+    if request.dimension > _MAX_DIMENSION or not all(
+        g.n_components >= _MIN_COMPONENTS and has_equal_covariances(g) for g in supports
+    ):
+        return math.inf
+    min_point_count = _MIN_STAGE_ROUNDS * LANE_COUNT * sum(g.n_components for g in supports)
+    point_count = max(min_point_count, (STANDARD_ERRORS * _TYPICAL_DEVIATION / request.tol) ** 2)
+    return point_count * sum(g.n_components for g in request.mixtures) * _PAIR_TIME_NS
+
+
+def integrate(request: Request, form: Expectation, indices: Array) -> Array:
+    """Sample each mixture that the expectation covers, at each index."""
+
+    def sample_mixtures(mixtures: Sequence[Components]) -> Array | None:
+        if form.support_count == len(mixtures):
+            mixtures = close_gaps(mixtures, request.compute_tolerance(0.0))
+        densities = [LogDensity(g, list(range(request.dimension))) for g in mixtures]
+        if form.coordinates:
+            densities = [LogDensity(mixtures[0].select_coordinates(c), c) for c in form.coordinates]
+        results = np.zeros(3)
+        for p in mixtures[: form.support_count]:
+            if not p.has_shared_factor:
+                return None
+            if (result := _sample_expectation(request, form, p, densities)) is None:
+                return None
+            results += result
+        return results / [form.support_count, form.support_count, 1]
+
+    return integrate_each(sample_mixtures, request, indices)
+
+
+def _sample_expectation(
+    request: Request, form: Expectation, p: Components, densities: Sequence[LogDensity]
+) -> tuple[float, float, float] | None:
+    """Return the expectation under `p`, its error and the evaluation count.
 
     `max_evaluations` applies to each density. Where covariances are equal, one evaluation serves
-    128 nodes. The error is infinite if that allows no sample. Return None if rounding would exceed
-    the tolerance.
+    128 nodes. Return None if that allows no sample, or if rounding would exceed the tolerance.
     """
-    p = _replicate_heavy_kernels(p)
-    sizes = [len(g.weights) * (1 if len(g.covariances) == 1 else LANE_COUNT) for g, _ in densities]
+    rng, min_tolerance = np.random.default_rng(0), request.compute_tolerance(0.0)
+    # A loose tolerance needs only a random subset of the components.
+    subset_size = p.means.shape[1] * (_SUBSET_MARGIN * STANDARD_ERRORS / min_tolerance) ** 2
+    subset_size = math.ceil(max(min(subset_size, len(p.weights)), _MIN_COMPONENTS))
+    if is_subset := _MAX_SUBSET_FRACTION * len(p.weights) > subset_size:
+        means = rng.choice(p.means, subset_size, p=p.weights)
+        p = Components(np.full(subset_size, 1 / subset_size), means, p.factors)
+    p = _replicate_heavy_components(p)
+    sizes = [len(g.weights) * (1 if g.has_shared_factor else LANE_COUNT) for g, _ in densities]
     round_cost = float(len(p.weights) * max(sizes))
-    max_work = max_evaluations * _ROUNDS_PER_EVALUATION
+    max_work = request.max_evaluations * _ROUNDS_PER_EVALUATION
     if _MIN_STAGE_ROUNDS * round_cost > max_work:
-        return math.nan, math.inf
-    rng = np.random.default_rng(0)
+        return None
     order = _assign_tiles(_whiten_density(p, p)[1].means, rng)
     padding = 0, -len(order) % LANE_COUNT
     weights = np.pad(p.weights[order], padding).reshape(-1, LANE_COUNT)
     tiled = p._replace(means=p.means[np.pad(order, padding, "edge")])
-    functions = [_prepare_density(tiled, density, tol) for density in densities]
+    functions = [_prepare_density(tiled, density, min_tolerance) for density in densities]
     if not all(functions):
         return None
     # Unequal tile weights reduce the number of samples that count.
@@ -114,7 +157,7 @@ def sample_expectation(
         nodes = rng.standard_normal((len(weights), rounds * _PAIR_COUNT, p.means.shape[1]))
         nodes *= math.sqrt(_get_node_variance(nodes.shape[2]))
         logs, costs = zip(*(function(nodes) for function in functions if function), strict=True)
-        values = combine(*logs)
+        values = form.evaluate(*logs)
         stages.append(
             _Stage(rounds, max(costs), *_estimate_mean(values, weights, nodes, gradients))
         )
@@ -125,22 +168,26 @@ def sample_expectation(
         resolution = POINTS_PER_TOLERANCE / (samples_per_round * round_count)
         sampling_error = STANDARD_ERRORS * standard_error
         error = max(sampling_error, resolution)
-        budget = tol * ((max(1, value) if is_relative else 1) - NEGLIGIBLE_FRACTION)
+        fixed_error = NEGLIGIBLE_FRACTION * min_tolerance
+        if is_subset:
+            spread = values.mean(axis=(1, 2, 3)).std()
+            fixed_error += STANDARD_ERRORS * spread / math.sqrt(subset_size)
+        budget = request.compute_tolerance(value) - fixed_error
         factor = _OVERSHOOT * (_PILOT_WEIGHT if len(stages) == 1 else 1)
         growth = max(factor * (sampling_error / budget) ** 2, resolution / budget)
         rounds = max(round_count * (growth - 1), stages[0].round_count)
         is_feasible = (
             work * (1 + rounds / round_count) <= max_work
-            and POINTS_PER_TOLERANCE / budget <= _MAX_MIN_SAMPLE_COUNT
+            and budget * _MAX_MIN_SAMPLE_COUNT >= POINTS_PER_TOLERANCE
         )
         if error <= budget or not is_feasible:
-            return value, error + NEGLIGIBLE_FRACTION * tol
+            return value, error + fixed_error, work / _ROUNDS_PER_EVALUATION
 
 
-def _replicate_heavy_kernels(p: Components) -> Components:
-    """Divide each kernel into copies of at most `_MAX_WEIGHT_RATIO` times the mean weight.
+def _replicate_heavy_components(p: Components) -> Components:
+    """Divide each component into copies of at most `_MAX_WEIGHT_RATIO` times the mean weight.
 
-    Every kernel gets the same number of nodes, so the heaviest would dominate the variance.
+    Every component gets the same number of nodes, so the heaviest would dominate the variance.
     """
     counts = np.ceil(p.weights * len(p.weights) / _MAX_WEIGHT_RATIO).astype(int)
     indices = np.repeat(np.arange(len(counts)), counts)
@@ -178,25 +225,25 @@ def _get_node_variance(dimension: int) -> float:
 
 def _whiten_density(g: Components, p: Components) -> tuple[Array, Components]:
     """Return the matrix that whitens `g`, and `g` in those coordinates, centred on `p`."""
-    matrix = np.linalg.inv(np.linalg.cholesky(g.covariances.mean(axis=0)))
+    matrix = np.linalg.inv(g.compute_mean_factor())
     whitened = g.apply_transform(matrix, p.find_centre())
-    if len(g.covariances) == 1:  # Remove the rounding.
-        whitened = whitened._replace(covariances=np.eye(len(matrix))[None])
+    if g.has_shared_factor:  # Remove the rounding.
+        whitened = whitened._replace(factors=np.eye(len(matrix))[None])
     return matrix, whitened
 
 
 def _prepare_density(p: Components, density: LogDensity, tol: float) -> _DensityFunction | None:
     """Return the density around the means of `p`, or None if rounding would exceed `tol`."""
     marginal = p.select_coordinates(density.coordinates)
-    factor = np.linalg.cholesky(p.covariances[0])[density.coordinates]
+    factor = marginal.factors[0]
     matrix, mixture = _whiten_density(density.mixture, marginal)
     points = marginal.apply_transform(matrix, marginal.find_centre()).means
-    if not is_rounding_negligible(points, tol):
+    if not is_rounding_negligible(points, matrix, tol):
         return None
     points = points.reshape(-1, LANE_COUNT, len(matrix))
     tiles = _Tiles(points, matrix @ factor, log_determinant=np.log(matrix.diagonal()).sum())
-    if len(mixture.covariances) > 1:
-        return partial(_evaluate_directly, GaussianMixture(*mixture), tiles)
+    if not mixture.has_shared_factor:
+        return partial(_evaluate_directly, mixture.to_mixture(), tiles)
     tree = build_component_tree(*sort_components(mixture))
     max_log_peak = tree.log_peak + math.log(mixture.weights.max())
     log_error = math.log(NEGLIGIBLE_FRACTION * tol / _MAX_DENSITY_COUNT)
@@ -229,7 +276,7 @@ def _evaluate_directly(g: GaussianMixture, tiles: _Tiles, nodes: Array) -> tuple
 
 
 def _fit_gradients(values: Array, nodes: Array) -> Array:
-    """Return each kernel's mean gradient, shape (tiles, d, kernels), by ridge regression."""
+    """Return each component's mean gradient, shape (tiles, d, components), by ridge regression."""
     odd_parts = (values[:, :, 0] - values[:, :, 1]).reshape(*nodes.shape[:2], -1) / 2
     return np.linalg.solve(nodes.mT @ nodes + np.eye(nodes.shape[2]), nodes.mT @ odd_parts)
 
@@ -242,7 +289,7 @@ def _can_fit_quadratic(nodes: Array) -> bool:
 def _build_pooled_control(nodes: Array, corrected: Array) -> Array:
     """Return a quadratic form of mean zero that follows the variation left in other tiles.
 
-    Samples near a subspace curve every kernel's log-density alike, which no radial control
+    Samples near a subspace curve every component's log-density alike, which no radial control
     removes. The even tiles get their form from the odd ones, and conversely.
     """
     dimension = nodes.shape[2]
@@ -280,7 +327,7 @@ def _build_controls(nodes: Array, weights: Array, gradients: Array | None) -> Ar
 def _estimate_mean(
     values: Array, weights: Array, nodes: Array, gradients: Array | None
 ) -> tuple[float, float]:
-    """Return the weighted sum over kernels of the mean of `values`, and its variance."""
+    """Return the weighted sum over components of the mean of `values`, and its variance."""
     tile_count, sample_count, dimension = nodes.shape
     samples = np.vecdot(values.mean(axis=2).reshape(tile_count, sample_count, -1), weights[:, None])
     node_variance = _get_node_variance(dimension)
