@@ -106,6 +106,7 @@ ensemble:
 problems:
   trials: 100 # Trials of each problem.
   tuning_trials: 50 # Separate trials on which each baseline is tuned.
+  trials_per_job: 100 # Trials in each job. No result depends on it.
   lookahead: true # Also run the two-step policy, which is the slowest.
   built_in: [search, multi_target, bearing_only] # The built-in problems to run.
   # Your own problems; docs/your-problem.md lists the keys.

@@ -144,7 +144,7 @@ def test_fit_runs_only_taylor_and_prediction_uses_other_streams(monkeypatch):
         calls.append((policy, trials.states.tobytes()))
         return simulate_trials(problem, trials, policy, recorder)
 
-    monkeypatch.setattr("hermix.studies.radar.trials.simulate_trials", record_call)
+    monkeypatch.setattr("hermix.studies.runner.simulate_trials", record_call)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     candidates = propose_candidates(SCENARIO_SPACE, None, 1, 0, Ensemble(candidates=8))
     population = TaylorFit(SHORT_SCENARIO, 0, 2, 1000).simulate_candidates(candidates)

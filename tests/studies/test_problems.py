@@ -1,6 +1,7 @@
 """Experiments: tuning, common random numbers, verdicts, and the built-in problems' models."""
 
 from dataclasses import replace
+from itertools import batched
 
 import numpy as np
 import pytest
@@ -17,7 +18,9 @@ from hermix.settings.config import Settings, SettingsError
 from hermix.settings.problems import BUILT_IN_PROBLEMS
 from hermix.settings.studies import Bootstrap
 from hermix.studies.problems.comparison import assign_verdicts, compare_policies
-from hermix.studies.problems.trials import run_experiment
+from hermix.studies.problems.results import merge_batches
+from hermix.studies.problems.trials import list_group_policies, simulate_experiment
+from hermix.studies.problems.tuning import rank_variants, select_best_variants, tune_policies
 from hermix.tracking import Metric, simulate_trials
 from hermix.tracking.policies import select_predicted_action
 from hermix.tracking.recorded_truth import RecordedTruth
@@ -34,11 +37,23 @@ def select_offset_action(step, offset):
     return step.clip(step.predicted + offset)
 
 
-def run_own_experiment(trial_count=30, **options):
+def run_experiment(experiment, trial_count, tuning_trial_count=1, metrics=None, batch_size=100):
+    """Do what the workflow's tuning, trial and merging jobs do."""
+    tuning, batches = [], []
+    for group in ("built-in", *experiment.policies):
+        policies = list_group_policies(experiment, group)
+        tuning.append(tune_policies(experiment, policies, 0, range(1, tuning_trial_count + 1)))
+        variants = select_best_variants(policies, rank_variants(tuning[-1:]))
+        for trials in batched(range(1, trial_count + 1), batch_size, strict=False):
+            batches.append(simulate_experiment(experiment, variants, 0, trials))
+    return merge_batches(batches, metrics or {}).assign(rank_variants(tuning))
+
+
+def run_own_experiment(trial_count=30, metrics=None, batch_size=100, **options):
     truth = RandomWalk(1, revisit_count=12)
     models = {"truth": truth, "sensor": BeamSensor, "tracker": create_kalman_filter(1)}
     experiment = assemble_experiment(None, models, **options)
-    return run_experiment(experiment, 0, trial_count, tuning_trial_count=30, lookahead=False)
+    return run_experiment(experiment, trial_count, 30, metrics, batch_size)
 
 
 @pytest.fixture(scope="module")
@@ -51,9 +66,9 @@ def result():
 
 
 def test_tuning_selects_best_variant_on_other_trials(result):
-    assert result.variant_chosen.values.tolist() == [False, True, False]
+    assert result.variant_chosen.values[-3:].tolist() == [False, True, False]
     errors = result.metric_value.sel(metric="mean_error")
-    assert result.variant_score[1] != errors.sel(policy="tuned").mean()
+    assert result.variant_score[-2] != errors.sel(policy="tuned").mean()
     # The chosen variant is the policy `predicted`, on the same random numbers.
     assert_array_equal(errors.sel(policy="tuned"), errors.sel(policy="predicted"))
 
@@ -79,9 +94,9 @@ def test_verdicts_follow_interval_and_direction():
     ]
 
 
-def test_results_do_not_depend_on_threads_or_other_policies(result):
+def test_results_do_not_depend_on_threads_batches_or_other_policies(result):
     with hermix.threads(3):
-        estimates = run_own_experiment().estimate
+        estimates = run_own_experiment(batch_size=17).estimate
     xr.testing.assert_equal(estimates, result.estimate.sel(policy=estimates.policy))
 
 
@@ -99,6 +114,8 @@ def test_tables_and_figures_show_one_dimensional_problem(result):
     [
         ({"metrics": {"bad": lambda r: r["error"]}}, r"'bad' must return shape \(2,\)"),
         ({"policies": {"random": select_predicted_action}}, "'random' is a built-in policy"),
+        ({"metrics": {"mine": Metric(np.ravel, "mine", better="Lower")}}, "got 'Lower'"),
+        ({"metrics": {"mean_error": np.ravel}}, "'mean_error' is a built-in metric"),
         ({"position": [1]}, "position must list state coordinates from 0 to 0"),
     ],
 )
@@ -140,7 +157,7 @@ def test_baselines_accept_recorded_targets(name, target_count):
     paths = [truth.sample_states(rng)[:3] for _ in range(target_count)]
     recording = np.hstack([path.reshape(3, -1, path.shape[-1])[:, :1] for path in paths])
     experiment = assemble_experiment(name, {"truth": RecordedTruth(recording[None])})
-    trials = run_experiment(experiment, 0, 2, tuning_trial_count=1, lookahead=False)
+    trials = run_experiment(experiment, 2)
     assert_array_equal(trials.truth, [recording[1:]] * 2)
     assert trials.metric_value.notnull().all()
 
@@ -162,7 +179,7 @@ def test_invalid_action_error_names_the_policy():
     experiment = replace(bearing_only.create_experiment(), baselines={})
     experiment = replace(experiment, policies={"mine": lambda step: step.random + 99})
     with pytest.raises(ValueError, match="policy 'mine': a policy must return u from"):
-        run_experiment(experiment, 0, 1, tuning_trial_count=1, lookahead=False)
+        run_experiment(experiment, 1)
 
 
 def test_fisher_policy_crosses_line_of_sight():
@@ -174,13 +191,6 @@ def test_fisher_policy_crosses_line_of_sight():
     assert 60 <= abs(np.degrees(heading.item())) <= 90
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"position": (2, 3)}, r"defines its error on position \(0, 1\)"),
-        ({"metrics": {"mine": Metric(np.ravel, "mine", better="Lower")}}, "got 'Lower'"),
-    ],
-)
-def test_options_that_would_mislabel_results_are_refused(options, message):
-    with pytest.raises(ValueError, match=message):
-        assemble_experiment("multi_target", {}, **options)
+def test_position_that_would_mislabel_the_error_is_refused():
+    with pytest.raises(ValueError, match=r"defines its error on position \(0, 1\)"):
+        assemble_experiment("multi_target", {}, position=(2, 3))

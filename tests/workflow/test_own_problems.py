@@ -11,6 +11,9 @@ CONFIG = """
 figures: {dpi: 40}
 problems:
   trials: 2
+  tuning_trials: 1
+  trials_per_job: 2
+  lookahead: false
   built_in: []
   own:
     mine:
@@ -38,14 +41,28 @@ def test_own_problem_gets_page_and_exact_reruns(tmp_path):
     np.testing.assert_array_equal(
         result.metric_value.sel(metric="worst_error"), result.error.max(["revisit", "target"])
     )
-    assert result.policy.values.tolist() == ["entropy", "lookahead", "predicted", "random"]
+    assert result.policy.values.tolist() == ["entropy", "predicted", "random"]
     assert (runner.results / "problems.html").read_text().count("<img") == 2
     assert "worst error" in (runner.results / "tables/problem_mine_differences.csv").read_text()
     assert not runner.plan_jobs("problems")
 
+    target = "results/problems/mine.nc"
+    first_batch = runner.results / "problems/trials/mine/built-in/1-2.nc"
+    modification_time = first_batch.stat().st_mtime_ns
+    (tmp_path / "policy.py").write_text("def point(step):\n    return step.predicted\n")
+    replace_text(runner.config, "  trials: 2", "  trials: 3")
+    replace_text(
+        runner.config, "metrics: {worst", "policies: {own: policy.py:point}\n      metrics: {max"
+    )
+    expected_jobs = {"tune_policies": 1, "simulate_problem": 3, "compare_policies": 1}
+    assert runner.run_jobs(target) == expected_jobs
+    assert first_batch.stat().st_mtime_ns == modification_time
+    estimates = runner.load_result("problems/mine.nc").estimate
+    xr.testing.assert_equal(estimates.sel(trial=[1, 2], policy=result.policy), result.estimate)
+    np.testing.assert_array_equal(estimates.sel(policy="own"), estimates.sel(policy="predicted"))
+
     replace_text(tmp_path / "tracks.csv", "2010,5", "2010,50")
-    assert runner.run_jobs("results/problems/mine.nc")["simulate_problem"] == 1
-    xr.testing.assert_equal(runner.load_result("problems/mine.nc"), result)
+    assert runner.plan_jobs(target)["simulate_problem"] == 4
 
     replace_text(tmp_path / "camera.py", "np.eye(2)", "np.eye(3)")
     output = runner.run_expecting_failure("problems")

@@ -1,11 +1,11 @@
-# The built-in sensing problems, and your own: trials, intervals, figures and a page.
+# The built-in sensing problems, and your own: tuning, trials, intervals, figures and a page.
 
-from hermix.pipeline.problem_plan import build_problem_settings
+from hermix.pipeline.problem_plan import ProblemPlan, estimate_problem_runtime
 
 PROBLEM_FIGURES = "problem_trial", "problem_errors"
 PROBLEM_TABLES = "metrics", "differences", "tuning"
 
-problem_settings = build_problem_settings(workflow_config)
+problem_plan = ProblemPlan(workflow_config)
 
 
 wildcard_constraints:
@@ -17,28 +17,47 @@ rule problems:
         "results/problems.html",
 
 
-rule simulate_problem:
+rule tune_policies:
     output:
-        "results/problems/trials/{problem}.nc",
-    threads: 2
+        "results/problems/tuning/{problem}/{group}/{first}-{last}.nc",
     resources:
-        mem_mb=request_memory(1000),
-        runtime=request_runtime(10 + workflow_config.settings.problems.trials // 2),
+        mem_mb=request_memory(1500),
+        runtime=request_runtime(estimate_problem_runtime),
     params:
-        settings=lambda wildcards: problem_settings[wildcards.problem],
+        settings=lambda wildcards: problem_plan.get_tuning_settings(
+            wildcards.problem, wildcards.group
+        ),
+    script:
+        "../scripts/tune_policies.py"
+
+
+rule simulate_problem:
+    input:
+        tuning=lambda wildcards: problem_plan.list_files(
+            "tuning", wildcards.problem, wildcards.group
+        ),
+    output:
+        "results/problems/trials/{problem}/{group}/{first}-{last}.nc",
+    resources:
+        mem_mb=request_memory(1500),
+        runtime=request_runtime(estimate_problem_runtime),
+    params:
+        settings=lambda wildcards: problem_plan.get_trial_settings(
+            wildcards.problem, wildcards.group
+        ),
     script:
         "../scripts/simulate_problem.py"
 
 
 rule compare_policies:
     input:
-        trials=rules.simulate_problem.output[0],
+        tuning=lambda wildcards: problem_plan.list_files("tuning", wildcards.problem),
+        trials=lambda wildcards: problem_plan.list_files("trials", wildcards.problem),
     output:
         "results/problems/{problem}.nc",
     localrule: True
     params:
-        settings=lambda wildcards: problem_settings[wildcards.problem]
-        | workflow_config.select_settings("bootstrap"),
+        settings=lambda wildcards: problem_plan.get_comparison_settings(wildcards.problem),
     script:
         "../scripts/compare_policies.py"
 
@@ -57,22 +76,22 @@ rule plot_problem:
 
 rule render_problem_page:
     input:
-        problems=[f"results/problems/{name}.nc" for name in problem_settings],
+        problems=[f"results/problems/{name}.nc" for name in problem_plan.names],
         images=[
             get_figure_path(figure, name)
-            for name in problem_settings
+            for name in problem_plan.names
             for figure in PROBLEM_FIGURES
         ],
     output:
         "results/problems.html",
         list_table_files(
             "problems_summary",
-            *(f"problem_{name}_{table}" for name in problem_settings for table in PROBLEM_TABLES),
+            *(f"problem_{name}_{table}" for name in problem_plan.names for table in PROBLEM_TABLES),
         ),
     localrule: True
     params:
         settings=workflow_config.select_settings("seed", "bootstrap")
         | workflow_config.settings.problems.model_dump(include={"trials", "tuning_trials"})
-        | {"names": list(problem_settings), "captions": read_captions(*PROBLEM_FIGURES)},
+        | {"names": problem_plan.names, "captions": read_captions(*PROBLEM_FIGURES)},
     script:
         "../scripts/render_problem_page.py"

@@ -1,33 +1,13 @@
-from _job import Job
+from _job import Job  # isort: skip
+from _experiment import list_trials, load_experiment
 
-from hermix.io.trajectories import read_trajectories
-from hermix.problems.catalogue import REVISIT_TIMES, assemble_experiment
-from hermix.studies.problems.trials import run_experiment
-from hermix.tracking.recorded_truth import RecordedTruth
+from hermix.studies.problems.trials import list_group_policies, simulate_experiment
+from hermix.studies.problems.tuning import rank_variants, select_best_variants
 
 job = Job(snakemake)
-settings = job.settings
-models, policies, metrics = (
-    {name: job.load_plugin(reference) for name, reference in settings[group].items()}
-    for group in ("models", "policies", "metrics")
+experiment, trials = load_experiment(job), list_trials(snakemake.wildcards)
+policies = select_best_variants(
+    list_group_policies(experiment, snakemake.wildcards.group),
+    rank_variants(job.iterate_inputs("tuning")),
 )
-if reference := settings.get("trajectories"):
-    trajectories = read_trajectories(
-        job.get_file(reference),
-        settings["columns"],
-        add_velocities=settings["add_velocities"],
-        revisit_time=None if "tracker" in models else REVISIT_TIMES.get(settings["base"]),
-    )
-    models["truth"] = RecordedTruth(trajectories)
-experiment = assemble_experiment(
-    settings["base"], models, policies=policies, metrics=metrics, position=settings["position"]
-)
-job.write_outputs(
-    run_experiment(
-        experiment,
-        settings["seed"],
-        settings["trials"],
-        tuning_trial_count=settings["tuning_trials"],
-        lookahead=settings["lookahead"],
-    )
-)
+job.write_outputs(simulate_experiment(experiment, policies, job.settings["seed"], trials))

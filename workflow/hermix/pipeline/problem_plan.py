@@ -1,19 +1,60 @@
-"""The sensing problems that a config asks for, and the settings of their jobs."""
+"""The sensing problems that a config asks for, their jobs, and the settings of each job."""
 
+from typing import Any
+
+from hermix.pipeline.radar_plan import split_into_batches
 from hermix.pipeline.workflow_config import JobSettings, WorkflowConfig
-from hermix.settings.problems import MODEL_ROLES, OwnProblem, is_trajectory_file
+from hermix.settings.problems import MODEL_ROLES, PLANNING_POLICIES, OwnProblem, is_trajectory_file
+from hermix.settings.radar import BUILT_IN_GROUP
 
 
-def build_problem_settings(workflow_config: WorkflowConfig) -> dict[str, JobSettings]:
-    """Return the settings that determine each problem's trials, by its name."""
-    problems = workflow_config.settings.problems
-    shared = workflow_config.select_settings("seed") | problems.model_dump(
-        include={"trials", "tuning_trials", "lookahead"}
-    )
-    return {
-        name: shared | _build_entry_settings(workflow_config, f"problems.own.{name}", entry)
-        for name, entry in problems.list_problems().items()
-    }
+class ProblemPlan:
+    """The jobs of the sensing problems. Each runs one group of policies on one batch of trials."""
+
+    def __init__(self, workflow_config: WorkflowConfig) -> None:
+        self._settings = workflow_config.settings.problems
+        self._select_settings = workflow_config.select_settings
+        self._entries = {
+            name: _build_entry_settings(workflow_config, f"problems.own.{name}", entry)
+            for name, entry in self._settings.list_problems().items()
+        }
+        self.names = list(self._entries)
+
+    def list_groups(self, problem: str) -> list[str]:
+        """List the groups of policies. Each planning or user's policy is its own group."""
+        planning_policies = PLANNING_POLICIES if self._settings.lookahead else ()
+        return [BUILT_IN_GROUP, *planning_policies, *self._entries[problem]["policies"]]
+
+    def list_files(self, stage: str, problem: str, *groups: str) -> list[str]:
+        """List the files of `stage`, "tuning" or "trials", for `groups` or else every group."""
+        count = self._settings.tuning_trials if stage == "tuning" else self._settings.trials
+        return [
+            f"results/problems/{stage}/{problem}/{group}/{first}-{last}.nc"
+            for group in groups or self.list_groups(problem)
+            for first, last in split_into_batches(count, self._settings.trials_per_job)
+        ]
+
+    def get_tuning_settings(self, problem: str, group: str) -> JobSettings:
+        """Return what determines a tuning job: no other group's policy, and no user's metric."""
+        settings = self._select_settings("seed") | self._entries[problem]
+        del settings["metrics"]
+        policies = settings["policies"]
+        return settings | {"policies": {group: policies[group]} if group in policies else {}}
+
+    def get_trial_settings(self, problem: str, group: str) -> JobSettings:
+        """Return what determines a trial job."""
+        tuning_trials = {"tuning_trials": self._settings.tuning_trials}
+        return self.get_tuning_settings(problem, group) | tuning_trials
+
+    def get_comparison_settings(self, problem: str) -> JobSettings:
+        """Return what determines a problem's result."""
+        counts = self._settings.model_dump(include={"trials", "tuning_trials", "lookahead"})
+        return self._select_settings("seed", "bootstrap") | counts | self._entries[problem]
+
+
+def estimate_problem_runtime(wildcards: Any) -> int:
+    """Return the minutes to request for a job: ten, and one for each of its trials."""
+    return 10 + int(wildcards.last) - int(wildcards.first) + 1
 
 
 def _build_entry_settings(

@@ -3,14 +3,18 @@
 from typing import Any
 
 from hermix.pipeline.workflow_config import JobSettings, WorkflowConfig
+from hermix.settings.radar import BUILT_IN_GROUP
 
 PAGES = ("paper", "report", "extended")
 """The HTML pages. Each covers everything that the previous one does."""
 
-BUILT_IN_GROUP = "built-in"
-
 _BASE_RUNTIME_MINUTES = 5
 _COMPONENT_PAIRS_PER_MINUTE = 7e6  # A tenth of the measured rate of one core.
+
+
+def split_into_batches(count: int, batch_size: int) -> list[tuple[int, int]]:
+    """Return the first and the last index of each batch of the indices from 1 to `count`."""
+    return [(start + 1, min(start + batch_size, count)) for start in range(0, count, batch_size)]
 
 
 class RadarPlan:
@@ -53,10 +57,8 @@ class RadarPlan:
 
     def list_batches(self) -> list[tuple[int, int]]:
         """List the first and last trial cluster of each trial job."""
-        count, batch_size = self._settings.radar.clusters, self._settings.radar.clusters_per_job
-        return [
-            (start + 1, min(start + batch_size, count)) for start in range(0, count, batch_size)
-        ]
+        radar = self._settings.radar
+        return split_into_batches(radar.clusters, radar.clusters_per_job)
 
     def get_scenario_settings(self, scenario: str) -> JobSettings:
         """Return `seed` and `scenario`, which determine a scenario's trials."""

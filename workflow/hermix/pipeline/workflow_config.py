@@ -92,7 +92,7 @@ class WorkflowConfig:
                 self._submission = json.loads(zlib.decompress(base64.b64decode(encoded)))
             self.settings = Settings.parse_config(self._submission["config"])
         self._settings_by_key = self.settings.model_dump(
-            mode="json", exclude={"radar": {"clusters_per_job"}}
+            mode="json", exclude={"radar": {"clusters_per_job"}, "problems": {"trials_per_job"}}
         )
 
     def select_settings(self, *keys: str) -> JobSettings:

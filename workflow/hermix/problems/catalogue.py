@@ -6,7 +6,6 @@ from typing import Any
 
 from hermix.problems import bearing_only, multi_target, search
 from hermix.problems.experiment import Experiment, PolicyEntry
-from hermix.tracking.metrics import CONTEXT_METRICS, Metric
 from hermix.tracking.policies import choose_random_action, select_predicted_action
 from hermix.tracking.problem import Problem
 
@@ -31,7 +30,6 @@ def assemble_experiment(
     models: Mapping[str, Any],
     *,
     policies: Mapping[str, PolicyEntry] | None = None,
-    metrics: Mapping[str, Any] | None = None,
     position: Sequence[int] = (),
 ) -> Experiment:
     """Return the experiment `base`, with some or all of its models replaced.
@@ -45,8 +43,6 @@ def assemble_experiment(
         Any of "truth", "sensor" and "tracker". Each is a model, or a class or function that
         returns one when called without arguments.
     policies : mapping of str to policy, optional
-    metrics : mapping of str to Metric or callable, optional
-        They follow the experiment's own. For a plain function of the records, lower is better.
     position : sequence of int, optional
         The state coordinates of the error. By default, those of `base`, or else all.
 
@@ -57,8 +53,8 @@ def assemble_experiment(
     Raises
     ------
     ValueError
-        If a model lacks a member of its protocol, a policy or metric has a built-in name, a
-        metric's `better` is invalid, or `position` conflicts with the error that `base` defines.
+        If a model lacks a member of its protocol, a policy has a built-in name, or `position`
+        conflicts with the error that `base` defines.
 
     Examples
     --------
@@ -79,27 +75,11 @@ def assemble_experiment(
         names = ", ".join(f"{role} {type(model).__name__}" for role, model in instances.items())
         prefix = f"The {base} problem" if base else "A problem"
         experiment = replace(experiment, description=f"{prefix} with the {names}.")
-    policies, metrics = policies or {}, metrics or {}
-    reserved_metrics = experiment.metrics.keys() | CONTEXT_METRICS.keys()
-    for name in (policies.keys() & experiment.baselines) | (metrics.keys() & reserved_metrics):
-        raise ValueError(f"{name!r} is a built-in policy or metric; choose another name")
-    own_metrics = {
-        name: metric if isinstance(metric, Metric) else Metric(metric, name.replace("_", " "))
-        for name, metric in metrics.items()
-    }
-    for name, metric in own_metrics.items():
-        if metric.better not in ("lower", "higher", None):
-            raise ValueError(
-                f"metric {name!r} must have better='lower', 'higher' or None; got {metric.better!r}"
-            )
+    if clashes := (policies or {}).keys() & experiment.baselines:
+        raise ValueError(f"{min(clashes)!r} is a built-in policy; choose another name")
     if position and experiment.error_function and tuple(position) != experiment.position:
         raise ValueError(
             f"the {base} problem defines its error on position {experiment.position}; got "
             f"position {tuple(position)}. Omit position, or add a metric of your own."
         )
-    return replace(
-        experiment,
-        policies=policies,
-        metrics={**experiment.metrics, **own_metrics},
-        position=position or experiment.position,
-    )
+    return replace(experiment, policies=policies or {}, position=position or experiment.position)

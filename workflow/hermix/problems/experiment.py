@@ -46,11 +46,17 @@ class TunedPolicy(NamedTuple):
 type PolicyEntry = Policy | type | TunedPolicy
 
 
+def list_variants(entry: PolicyEntry) -> dict[str, Policy | type]:
+    """Return the variants of a policy by their description. An untuned policy has one."""
+    return dict(entry.list_variants()) if isinstance(entry, TunedPolicy) else {"": entry}
+
+
 class SensorMarker(NamedTuple):
     """What the figure of a trial shows of the sensor."""
 
     label: str
     locate: Callable[[Array], Array]  # From sensor states (..., s) to positions (..., 2).
+    is_path: bool = False  # Whether the positions are those of a moving platform.
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,8 @@ class Experiment:
     error_label, units : str
         The name of the error, and the units of both it and `position`.
     sensor_marker : SensorMarker, optional
+    axis_names : sequence of str, optional
+        The names of the first two coordinates of `position`.
     """
 
     problem: Problem
@@ -87,6 +95,7 @@ class Experiment:
     error_label: str = "position error"
     units: str = "1"
     sensor_marker: SensorMarker | None = None
+    axis_names: Sequence[str] = ()
 
     def get_position(self, dimension: int) -> list[int]:
         """Return `position` for states of `dimension`, or raise ValueError if it exceeds that."""

@@ -12,12 +12,14 @@ from hermix.settings.base import (
     declare_setting,
     is_plugin_reference,
 )
-from hermix.settings.radar import MAX_USER_POLICIES
+from hermix.settings.radar import BUILT_IN_GROUP, MAX_USER_POLICIES
 
 BuiltInProblem = Literal["search", "multi_target", "bearing_only"]
 BUILT_IN_PROBLEMS: tuple[BuiltInProblem, ...] = get_args(BuiltInProblem)
 MODEL_ROLES = "truth", "sensor", "tracker"
 ENTROPY_POLICY, LOOKAHEAD_POLICY = "entropy", "lookahead"
+GREEDY_POLICIES = (ENTROPY_POLICY,)
+PLANNING_POLICIES = (LOOKAHEAD_POLICY,)
 TRAJECTORY_SUFFIXES = ".csv", ".tsv", ".txt"
 
 
@@ -69,8 +71,8 @@ class OwnProblem(Section):
             raise ValueError(f"needs columns: the names of the state's columns in {self.truth}")
         if len(set(self.position)) < len(self.position):
             raise ValueError(f"position lists a coordinate twice (got {list(self.position)})")
-        for name in self.policies.keys() & {ENTROPY_POLICY, LOOKAHEAD_POLICY}:
-            raise ValueError(f"the policy {name!r} is built in; choose another name")
+        if clashes := self.policies.keys() & {BUILT_IN_GROUP, *GREEDY_POLICIES, *PLANNING_POLICIES}:
+            raise ValueError(f"the policy {min(clashes)!r} is built in; choose another name")
         return self
 
 
@@ -80,6 +82,9 @@ class Problems(Section):
     trials: Integer = declare_setting(100, "Trials of each problem.", ge=2, le=10_000)
     tuning_trials: Integer = declare_setting(
         50, "Separate trials on which each baseline is tuned.", ge=1, le=10_000
+    )
+    trials_per_job: Integer = declare_setting(
+        100, "Trials in each job. No result depends on it.", ge=1, le=10_000
     )
     lookahead: bool = declare_setting(True, "Also run the two-step policy, which is the slowest.")
     built_in: TupleOf[BuiltInProblem] = declare_setting(
@@ -93,8 +98,10 @@ class Problems(Section):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
-        for name in self.own.keys() & set(BUILT_IN_PROBLEMS):
-            raise ValueError(f"own.{name} has the name of a built-in problem; choose another name")
+        if clashes := self.own.keys() & set(BUILT_IN_PROBLEMS):
+            raise ValueError(
+                f"own.{min(clashes)} has the name of a built-in problem; choose another"
+            )
         if not self.built_in and not self.own:
             raise ValueError("built_in and own are both empty; list at least one problem")
         return self

@@ -15,6 +15,7 @@ from hermix.settings.base import (
 )
 
 BUILT_IN_POLICIES = ("hermite", "taylor", "grid", "nominal", "predicted", "refined")
+BUILT_IN_GROUP = "built-in"  # The name of the job that the built-in policies share.
 MAX_USER_POLICIES = 8
 # The units of the keys of Scenario that have any.
 SCENARIO_UNITS = {
@@ -201,7 +202,7 @@ class Radar(Scenario):
         if len(policies) > MAX_USER_POLICIES:
             raise ValueError(f"takes at most {MAX_USER_POLICIES} policies; got {len(policies)}")
         for name, source in policies.items():
-            if name in (*BUILT_IN_POLICIES, "built-in"):
+            if name in (*BUILT_IN_POLICIES, BUILT_IN_GROUP):
                 raise ValueError(f"{name!r} is built in; choose another name")
             if not is_plugin_reference(source):
                 raise ValueError(f"{name!r} should be path/to/file.py:function, not {source!r}")

@@ -4,12 +4,12 @@ A *trial* is one run of the closed loop. A *track* is one target in one trial. S
 with n state coordinates, m measurement coordinates, a action coordinates and K components.
 """
 
-from hermix.tracking.gaussian_sum import GaussianSumTracker
-from hermix.tracking.imm import InteractingMultipleModel
-from hermix.tracking.metrics import Metric
-from hermix.tracking.objectives import EntropyChange, PosteriorEntropy
-from hermix.tracking.problem import Problem
-from hermix.tracking.protocols import Policy, SensorModel, Tracker, TruthModel
-from hermix.tracking.simulation import simulate_trials
-from hermix.tracking.step import Step
-from hermix.tracking.trials import draw_trials
+lazy from hermix.tracking.gaussian_sum import GaussianSumTracker
+lazy from hermix.tracking.imm import InteractingMultipleModel
+lazy from hermix.tracking.metrics import Metric
+lazy from hermix.tracking.objectives import EntropyChange, PosteriorEntropy
+lazy from hermix.tracking.problem import Problem
+lazy from hermix.tracking.protocols import Policy, SensorModel, Tracker, TruthModel
+lazy from hermix.tracking.simulation import simulate_trials
+lazy from hermix.tracking.step import Step
+lazy from hermix.tracking.trials import draw_trials

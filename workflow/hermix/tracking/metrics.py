@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from hermix._typing import Array
+from hermix._validation import validate_real_array
 
 type Records = Mapping[str, Array]
 """Arrays with leading axes (trials, revisits); docs/your-problem.md lists them."""
@@ -21,6 +22,8 @@ class Metric(NamedTuple):
     label, units : str
     better : {"lower", "higher", None}
         With None, the metric is reported without a verdict.
+    bounds : tuple of float
+        The range of its possible values, to which the interval of its mean is clipped.
 
     Examples
     --------
@@ -33,6 +36,28 @@ class Metric(NamedTuple):
     label: str
     units: str = "1"
     better: Literal["lower", "higher"] | None = "lower"
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+
+    def compute_values(self, records: Records) -> Array:
+        """Call `compute` on a copy of `records`, and validate its result."""
+        name, shape = f"the metric {self.label!r}", next(iter(records.values())).shape[:1]
+        copies = {key: array.copy() for key, array in records.items()}
+        values = validate_real_array(name, self.compute(copies))
+        if values.shape != shape:
+            raise ValueError(f"{name} must return shape {shape}, one per trial; got {values.shape}")
+        if np.isinf(values).any():
+            raise ValueError(f"{name} must return finite values, or NaN to omit a trial; got inf")
+        return values
+
+
+def create_metric(name: str, source: Metric | Callable[[Records], Array]) -> Metric:
+    """Return a user's metric. For a plain function of the records, lower is better."""
+    metric = source if isinstance(source, Metric) else Metric(source, name.replace("_", " "))
+    if metric.better not in ("lower", "higher", None):
+        raise ValueError(
+            f"metric {name!r} must have better='lower', 'higher' or None; got {metric.better!r}"
+        )
+    return metric
 
 
 def compute_mean_error(records: Records) -> Array:

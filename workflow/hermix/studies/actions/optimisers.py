@@ -19,7 +19,7 @@ from hermix.studies.actions.problems import (
     draw_problem,
 )
 from hermix.studies.datasets import create_variable
-from hermix.studies.runner import map_parallel
+from hermix.studies.parallel import map_parallel
 
 BUDGETS = 30, 50, 100
 MIN_REGRET = 1e-9  # Smaller relative regrets count as equal.

@@ -14,7 +14,7 @@ from hermix.settings.studies import Actions
 from hermix.studies.actions.optimisers import compare_optimisers
 from hermix.studies.actions.problems import BOUND, draw_problem
 from hermix.studies.datasets import create_variable
-from hermix.studies.runner import map_parallel
+from hermix.studies.parallel import map_parallel
 from hermix.surrogates.hermite import HermiteSurrogate
 from hermix.surrogates.polynomial import Surrogate
 from hermix.surrogates.taylor import TaylorSurrogate

@@ -12,7 +12,7 @@ from hermix.cubature.fixed.reference import reference_entropy
 from hermix.cubature.fixed.taylor import taylor_entropy
 from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.studies.datasets import create_variable
-from hermix.studies.runner import map_parallel
+from hermix.studies.parallel import map_parallel
 
 type Method = Callable[[GaussianMixture], Array]
 

@@ -17,7 +17,7 @@ from hermix.studies.entropy.refinement import (
     build_refinement_coordinates,
     evaluate_rule_sequences,
 )
-from hermix.studies.runner import map_parallel
+from hermix.studies.parallel import map_parallel
 
 # One parameter varies at a time; the others keep these values.
 _BASELINE_PARAMETERS = {"separation": 1.0, "scale_ratio": 1.5, "axis_ratio": 1.5, "dimension": 2}

@@ -8,10 +8,11 @@ from hermix.settings.problems import ENTROPY_POLICY
 from hermix.settings.studies import Bootstrap
 from hermix.studies.datasets import create_variable
 from hermix.studies.statistics.bootstrap import Resampler
+from hermix.studies.statistics.paired import compute_paired_interval, subtract_paired
 
 
 def compare_policies(trials: xr.Dataset, seed: int, settings: Bootstrap) -> xr.Dataset:
-    """Add intervals and verdicts to the result of `run_experiment`.
+    """Add intervals and verdicts to the result of `merge_batches`.
 
     The entropy policy is compared with each baseline, and every other policy with it.
 
@@ -36,9 +37,10 @@ def compare_policies(trials: xr.Dataset, seed: int, settings: Bootstrap) -> xr.D
     ]
     pairs.sort(key=lambda pair: pair[0] != ENTROPY_POLICY)
     contenders, references = np.array(pairs).T
-    differences = resampler.compute_interval(
-        values.sel(policy=contenders).values - values.sel(policy=references).values
-    )
+    scale = abs(values).mean(["trial", "policy"]).values
+    paired_values = (values.sel(policy=names).values for names in (contenders, references))
+    differences = compute_paired_interval(resampler, subtract_paired(*paired_values, scale), scale)
+    bounds = trials.metric_min.values[:, None], trials.metric_max.values[:, None]
     means = values.isel(metric=0, policy=trials.is_baseline.values).mean("trial")
     best_index = np.argsort(-means.values if trials.better[0] == "higher" else means.values)[0]
     return trials.assign(
@@ -49,7 +51,7 @@ def compare_policies(trials: xr.Dataset, seed: int, settings: Bootstrap) -> xr.D
         ),
         metric_interval=create_variable(
             "policy metric statistic",
-            resampler.compute_interval(values.values),
+            resampler.compute_interval(values.values).clip(*bounds),
             "mean of the metric, in metric_units",
         ),
         error_interval=create_variable(

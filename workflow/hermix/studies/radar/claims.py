@@ -9,10 +9,11 @@ import xarray as xr
 from hermix._typing import Array
 from hermix.settings.studies import Bootstrap
 from hermix.studies.claims import Claim, ClaimResult
-from hermix.studies.radar.intervals import compute_strata, list_strata, zero_rounding_error
+from hermix.studies.radar.intervals import compute_strata, list_strata
 from hermix.studies.radar.metrics import METRICS
 from hermix.studies.radar.targets import MISFIT_UNITS, TAYLOR_TARGETS
 from hermix.studies.statistics.bootstrap import MIN_CLUSTER_COUNT, Resampler
+from hermix.studies.statistics.paired import subtract_paired
 from hermix.studies.statistics.verdicts import (
     UNDEFINED,
     Condition,
@@ -48,7 +49,7 @@ class Mean(NamedTuple):
         by_policy = dict(zip(metrics.policy.values, levels.T, strict=True))
         if self.baseline is None:
             return by_policy[self.policy]
-        return zero_rounding_error(by_policy[self.policy] - by_policy[self.baseline])
+        return subtract_paired(by_policy[self.policy], by_policy[self.baseline])
 
     def measure_estimate(self, metrics: xr.Dataset, resampler: Resampler) -> IntervalEstimate:
         """Return the mean and its interval."""
@@ -94,7 +95,7 @@ def _select_reduction(metric: str) -> Mean:
 
 def _iterate_claims() -> Iterator[tuple[Claim, Quantity]]:
     """Yield each claim and its quantity, which is positive in the direction of a claimed effect."""
-    names = {name: metric.long_name for name, metric in METRICS.items()}
+    names = {name: metric.label for name, metric in METRICS.items()}
     for metric, value in TAYLOR_TARGETS.items():
         target = Target(IntervalEstimate(value), MISFIT_UNITS[metric])
         text = f"Taylor's {names[metric]}"

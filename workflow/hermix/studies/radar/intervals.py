@@ -8,10 +8,9 @@ from hermix.settings.studies import Bootstrap
 from hermix.studies.datasets import create_variable
 from hermix.studies.radar.metrics import METRICS
 from hermix.studies.statistics.bootstrap import Resampler
+from hermix.studies.statistics.paired import compute_paired_interval, subtract_paired
 
 BASELINES = ["taylor", "hermite", "predicted"]
-
-_ROUNDING_ERROR = 1e-12
 
 
 def compute_intervals(metrics: xr.Dataset, seed: int, settings: Bootstrap) -> xr.Dataset:
@@ -41,9 +40,9 @@ def compute_intervals(metrics: xr.Dataset, seed: int, settings: Bootstrap) -> xr
     nan_if_lost = np.where(is_lost[..., None] | is_lost[:, :, None, baselines], np.nan, 0)
     variables = {}
     for name, metric in metrics.items():
-        label, units, bounds = METRICS[str(name)]
+        _, label, units, _, bounds = METRICS[str(name)]
         levels = compute_strata(metric.values)
-        differences = zero_rounding_error(levels[:, :, None] - levels[:, None, baselines])
+        differences = subtract_paired(levels[:, :, None], levels[:, None, baselines])
         means = resampler.compute_interval(levels)
         means[:, :-1] = means[:, :-1].clip(*bounds)
         retained = metric.values[..., None] + nan_if_lost
@@ -57,7 +56,7 @@ def compute_intervals(metrics: xr.Dataset, seed: int, settings: Bootstrap) -> xr
             ),
             "_difference": (
                 "policy baseline stratum statistic",
-                zero_rounding_error(resampler.compute_interval(differences)),
+                compute_paired_interval(resampler, differences),
                 f"{label}, policy minus baseline",
             ),
             "_by_cluster": (
@@ -72,7 +71,7 @@ def compute_intervals(metrics: xr.Dataset, seed: int, settings: Bootstrap) -> xr
             ),
             "_retained_difference": (
                 "policy baseline stratum statistic",
-                zero_rounding_error(resampler.compute_interval(retained_differences)),
+                compute_paired_interval(resampler, retained_differences),
                 f"{label}, policy minus baseline, where both keep the track",
             ),
         }
@@ -108,8 +107,3 @@ def compute_strata(values: Array) -> Array:
         overall = np.nansum(values, axis=1) / (~np.isnan(values)).sum(axis=1)
     growth = by_rate[..., -1:] - by_rate[..., :1]
     return np.concatenate([overall[..., None], by_rate, growth], axis=-1)
-
-
-def zero_rounding_error(differences: Array) -> Array:
-    """Zero rounding error, whose sign would otherwise decide whether an interval includes zero."""
-    return np.where(abs(differences) < _ROUNDING_ERROR, 0.0, differences)

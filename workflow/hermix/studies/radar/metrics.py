@@ -3,58 +3,70 @@
 import math
 from collections.abc import Iterable
 from itertools import groupby
-from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from hermix._typing import Array
 from hermix.studies.datasets import concatenate_datasets, create_variable
+from hermix.tracking.metrics import Metric, Records
 
 MIN_OBJECTIVE_RANGE = 0.05  # Nats. The NRMSE of an objective with a smaller range is undefined.
 TEMPORARY_LOSS_MISSES, TERMINAL_LOSS_MISSES = 3, 5
+_NON_NEGATIVE, _FRACTION = (0, math.inf), (0, 1)
 
 
-class Metric(NamedTuple):
-    """The description of a metric, and the range of its possible values."""
+def _average_record(
+    name: str, label: str, units: str = "1", bounds: tuple[float, float] = _NON_NEGATIVE
+) -> Metric:
+    """Return the metric that is the mean of the record `name` over the revisits."""
+    return Metric(lambda records: _compute_revisit_mean(records[name]), label, units, None, bounds)
 
-    long_name: str
-    units: str = "1"
-    bounds: tuple[float, float] = (0, math.inf)
+
+def _compute_position_rmse(records: Records) -> Array:
+    errors = records["estimate"][..., :2] - records["truth"][:, :, None, :, :2]
+    return np.sqrt(_compute_revisit_mean((errors**2).sum(axis=-1)))
+
+
+def _compute_temporary_loss(records: Records) -> Array:
+    is_lost = records["miss_count"][..., :-1] >= TEMPORARY_LOSS_MISSES
+    return 1.0 * (is_lost & records["detected"][..., 1:]).any(axis=-1)
+
+
+def _compute_terminal_loss(records: Records) -> Array:
+    return 1.0 * (records["miss_count"][..., -1] >= TERMINAL_LOSS_MISSES)
+
+
+def _compute_time_to_loss(records: Records) -> Array:
+    counts = records["miss_count"]
+    return np.where(_compute_terminal_loss(records), counts.shape[-1] + 1 - counts[..., -1], np.nan)
 
 
 METRICS = {
-    "detection_rate": Metric("detection rate", bounds=(0, 1)),
-    "inside_gate_rate": Metric("inside-gate rate", bounds=(0, 1)),
-    "beam_error": Metric("beam error", "beam width"),
-    "position_rmse": Metric("position RMSE", "m"),
-    "nees": Metric("tracker NEES"),
-    "temporary_loss": Metric("temporary loss", bounds=(0, 1)),
-    "terminal_loss": Metric("terminal loss", bounds=(0, 1)),
-    "time_to_loss": Metric("time to loss, in revisits"),
-    "beyond_box_rate": Metric("target beyond the box", bounds=(0, 1)),
-    "predicted_clipped_rate": Metric("prediction beyond the box", bounds=(0, 1)),
-    "evaluations": Metric("evaluations per step"),
-    "regret": Metric("regret", "nat"),
-    "action_error": Metric("action error"),
-    "surrogate_rmse": Metric("surrogate RMSE", "nat"),
-    "surrogate_nrmse": Metric("surrogate NRMSE"),
-    "spearman": Metric("Spearman correlation", bounds=(-1, 1)),
-    "nrmse_excluded": Metric("excluded from NRMSE", bounds=(0, 1)),
-    "spearman_excluded": Metric("excluded from Spearman", bounds=(0, 1)),
-}
-# The metrics that are the mean of one record over the revisits, and that record's name.
-_AVERAGED_RECORDS = {
-    "detection_rate": "detected",
-    "beyond_box_rate": "beyond_box",
-    "predicted_clipped_rate": "predicted_clipped",
-    "beam_error": "beam_error",
-    "nees": "nees",
-    "evaluations": "evaluations",
-    "regret": "regret",
-    "action_error": "action_error",
-    "surrogate_rmse": "surrogate_rmse",
-    "spearman": "spearman",
+    "detection_rate": _average_record("detected", "detection rate", bounds=_FRACTION),
+    "inside_gate_rate": _average_record("inside_gate", "inside-gate rate", bounds=_FRACTION),
+    "beam_error": _average_record("beam_error", "beam error", "beam width"),
+    "position_rmse": Metric(_compute_position_rmse, "position RMSE", "m", bounds=_NON_NEGATIVE),
+    "nees": _average_record("nees", "tracker NEES"),
+    "temporary_loss": Metric(_compute_temporary_loss, "temporary loss", bounds=_FRACTION),
+    "terminal_loss": Metric(_compute_terminal_loss, "terminal loss", bounds=_FRACTION),
+    "time_to_loss": Metric(
+        _compute_time_to_loss, "time to loss, in revisits", "1", "higher", _NON_NEGATIVE
+    ),
+    "beyond_box_rate": _average_record("beyond_box", "target beyond the box", bounds=_FRACTION),
+    "predicted_clipped_rate": _average_record(
+        "predicted_clipped", "prediction beyond the box", bounds=_FRACTION
+    ),
+    "evaluations": _average_record("evaluations", "evaluations per step"),
+    "regret": _average_record("regret", "regret", "nat"),
+    "action_error": _average_record("action_error", "action error"),
+    "surrogate_rmse": _average_record("surrogate_rmse", "surrogate RMSE", "nat"),
+    "surrogate_nrmse": _average_record("nrmse", "surrogate NRMSE"),
+    "spearman": _average_record("spearman", "Spearman correlation", bounds=(-1, 1)),
+    "nrmse_excluded": _average_record("nrmse_excluded", "excluded from NRMSE", bounds=_FRACTION),
+    "spearman_excluded": _average_record(
+        "spearman_excluded", "excluded from Spearman", bounds=_FRACTION
+    ),
 }
 
 
@@ -67,40 +79,26 @@ def compute_scenario_metrics(trial_files: Iterable[xr.Dataset]) -> xr.Dataset:
 
 
 def compute_trial_metrics(records: xr.Dataset) -> xr.Dataset:
-    """Return each of `METRICS` whose records exist, over (cluster, turn_rate, policy).
+    """Return each of `METRICS` over (cluster, turn_rate, policy).
 
     The metrics of the fit are NaN for a policy without a surrogate, and `time_to_loss` is NaN for
     a trial without terminal loss.
     """
-    detected, rmse = records.detected.values, records.surrogate_rmse.values
-    objective_range = records.objective_range.values
+    arrays = {str(name): variable.values for name, variable in records.items()}
+    rmse, objective_range = arrays["surrogate_rmse"], arrays["objective_range"]
     nrmse = rmse / np.where(objective_range < MIN_OBJECTIVE_RANGE, np.nan, objective_range)
     nan_without_surrogate = np.where(np.isnan(rmse), np.nan, 0)
-    position_error = records.estimate.values[..., :2] - records.truth.values[:, :, None, :, :2]
-    miss_counts = _count_consecutive_misses(detected)
-    recovered = (miss_counts[..., :-1] >= TEMPORARY_LOSS_MISSES) & detected[..., 1:]
-    is_lost = miss_counts[..., -1] >= TERMINAL_LOSS_MISSES
-    by_revisit = {
-        name: records[record].values
-        for name, record in _AVERAGED_RECORDS.items()
-        if record in records
-    } | {
-        "inside_gate_rate": records.beam_error.values <= records.gate_radius.item(),
-        "surrogate_nrmse": nrmse,
+    arrays |= {
+        "miss_count": _count_consecutive_misses(arrays["detected"]),
+        "inside_gate": arrays["beam_error"] <= arrays["gate_radius"],
+        "nrmse": nrmse,
         "nrmse_excluded": np.isnan(nrmse) + nan_without_surrogate,
-        "spearman_excluded": np.isnan(records.spearman.values) + nan_without_surrogate,
-    }
-    values = {name: _compute_revisit_mean(series) for name, series in by_revisit.items()} | {
-        "position_rmse": np.sqrt(_compute_revisit_mean((position_error**2).sum(axis=-1))),
-        "temporary_loss": 1.0 * recovered.any(axis=-1),
-        "terminal_loss": 1.0 * is_lost,
-        "time_to_loss": np.where(is_lost, detected.shape[-1] + 1 - miss_counts[..., -1], np.nan),
+        "spearman_excluded": np.isnan(arrays["spearman"]) + nan_without_surrogate,
     }
     dims = ["cluster", "turn_rate", "policy"]
     variables = {
-        name: create_variable(dims, values[name], metric.long_name, metric.units)
+        name: create_variable(dims, metric.compute(arrays), metric.label, metric.units)
         for name, metric in METRICS.items()
-        if name in values
     }
     return xr.Dataset(variables, {dim: records[dim].variable for dim in dims})
 

@@ -1,6 +1,5 @@
 """Radar trials as a dataset: the records of each revisit, under each policy."""
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -9,17 +8,14 @@ import numpy as np
 import xarray as xr
 
 from hermix._parallel import get_thread_count
-from hermix._typing import Array
 from hermix.problems.radar.diagnostics import record_radar_revisit
 from hermix.problems.radar.problem import create_radar_problem, draw_radar_trials
 from hermix.problems.radar.sensor import RadarSensor
 from hermix.seeding import create_rng
 from hermix.settings.radar import Scenario
 from hermix.studies.datasets import create_variable
-from hermix.studies.runner import map_parallel
+from hermix.studies.runner import simulate_policies
 from hermix.tracking.protocols import Policy
-from hermix.tracking.simulation import simulate_trials
-from hermix.tracking.trials import Trials
 
 _MAX_TRIALS_PER_TASK = 320  # Amortises the Python overhead, while the arrays stay in cache.
 _STATE_UNITS = "m, m, m/s, m/s"
@@ -92,8 +88,8 @@ def run_trials(
         draw_radar_trials(scenario, [create_rng(seed, study, index) for index in batch.tolist()])
         for batch in np.array_split(clusters, min(batch_count, len(clusters)))
     ]
-    tasks = itertools.product(policies.values(), batches)
-    results = map_parallel(partial(_simulate_task, scenario, diagnostics), tasks)
+    recorder = partial(record_radar_revisit, diagnostics=diagnostics)
+    results = simulate_policies(create_radar_problem(scenario), policies.items(), batches, recorder)
     variables = {}
     for name, (dimension, *description) in _RECORDS.items():
         values = np.concatenate([result.pop(name) for result in results])
@@ -125,11 +121,3 @@ def run_trials(
         "axis": create_variable("axis", ["range", "azimuth"], "axis of the action"),
     }
     return xr.Dataset(variables, coordinates)
-
-
-def _simulate_task(
-    scenario: Scenario, diagnostics: bool, task: tuple[Policy | type, Trials]
-) -> dict[str, Array]:
-    policy, trials = task
-    recorder = partial(record_radar_revisit, diagnostics=diagnostics)
-    return simulate_trials(create_radar_problem(scenario), trials, policy, recorder)

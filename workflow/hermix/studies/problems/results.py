@@ -1,0 +1,66 @@
+"""The dataset of an experiment's trials: its records, its metrics, and the merging of batches."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from hermix.studies.datasets import concatenate_datasets, create_variable
+from hermix.tracking.metrics import Metric, Records, create_metric
+
+RECORDS: dict[str, tuple[str, ...]] = {
+    "estimate": ("target state", "estimated state after the update"),
+    "nees": ("target", "normalised estimation error squared after the update"),
+    "detected": ("target", "whether the target was detected"),
+    "u": ("axis", "chosen action"),
+    "sensor_state": ("sensor_axis", "sensor state after the action"),
+    "evaluations": ("", "objective evaluations that the policy used"),
+}
+"""The dimensions after (trial, policy, revisit), and the long name, of each record."""
+
+
+def tabulate_metrics(metrics: Mapping[str, Metric], results: Sequence[Records]) -> xr.Dataset:
+    """Return `metric_value` and the description of each metric, from each policy's records."""
+    values = [
+        [metric.compute_values(records) for metric in metrics.values()] for records in results
+    ]
+    _, labels, units, directions, bounds = zip(*metrics.values(), strict=True)
+    coordinates = {
+        "metric": create_variable("metric", list(metrics), "metric"),
+        "metric_label": create_variable("metric", labels, "description of the metric"),
+        "metric_units": create_variable("metric", units, "units of the metric"),
+        "better": create_variable("metric", [d or "" for d in directions], "better direction"),
+        "metric_min": create_variable("metric", np.array(bounds, float)[:, 0], "lower bound"),
+        "metric_max": create_variable("metric", np.array(bounds, float)[:, 1], "upper bound"),
+    }
+    variable = create_variable(
+        "trial policy metric", np.moveaxis(np.array(values), -1, 0), "metric, in metric_units"
+    )
+    return xr.Dataset({"metric_value": variable}, coordinates)
+
+
+def merge_batches(batches: Iterable[xr.Dataset], own_metrics: Mapping[str, Any]) -> xr.Dataset:
+    """Join `batches`, ordered by policy group and then by trial, and add the user's metrics."""
+    metrics = {name: create_metric(name, metric) for name, metric in own_metrics.items()}
+    groups = [
+        _append_metrics(concatenate_datasets(list(parts), "trial"), metrics)
+        for _, parts in groupby(batches, lambda batch: batch.policy.values[0])
+    ]
+    trials = concatenate_datasets(groups, "policy")
+    return trials.sortby("is_baseline")
+
+
+def _append_metrics(trials: xr.Dataset, metrics: Mapping[str, Metric]) -> xr.Dataset:
+    if not metrics:
+        return trials
+    if clashes := metrics.keys() & set(trials.metric.values):
+        raise ValueError(f"{min(clashes)!r} is a built-in metric; choose another name")
+    results = [
+        {name: trials.sel(policy=policy)[name].values for name in (*RECORDS, "error", "truth")}
+        for policy in trials.policy.values
+    ]
+    built_in = trials.metric_value.drop_vars(trials.error.coords, errors="ignore").to_dataset()
+    table = concatenate_datasets([built_in, tabulate_metrics(metrics, results)], "metric")
+    return trials.drop_dims("metric").assign(table)
