@@ -139,6 +139,13 @@ def test_from_sklearn(covariance_type):
     )
 
 
+def test_bayesian_mixture_converts_to_the_inverse_of_the_mean_precision():
+    points = np.random.default_rng(3).normal(size=(40, 2))
+    model = mixture.BayesianGaussianMixture(n_components=2, random_state=0).fit(points)
+    precisions = np.linalg.inv(GaussianMixture.from_sklearn(model).covariances)
+    assert_allclose(precisions, model.precisions_)
+
+
 def test_from_kde_and_from_samples():
     rng = np.random.default_rng(4)
     points = rng.normal(size=(50, 2))

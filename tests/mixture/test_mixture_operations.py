@@ -1,12 +1,13 @@
 import itertools
+from dataclasses import astuple
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import oracles
-from hermix import GaussianMixture
-from hermix.mixture.combination import combine_mixtures
+from hermix import GaussianMixture, entropy_bounds
+from hermix.mixture.combination import combine_mixtures, select_components
 from hermix.mixture.conditioning import condition_on
 from hermix.mixture.linear_map import apply_linear_map
 from hermix.mixture.reduction import reduce_components
@@ -42,6 +43,91 @@ def test_conditioning_accepts_distant_values_and_mixed_units():
     expected = condition_on(g, [0, 1], [0.5, 1])
     actual = condition_on(apply_linear_map(g, np.diag(scales)), [0, 1], scales[:2] * [0.5, 1])
     assert_equal_moments(actual, expected)
+
+
+@pytest.mark.parametrize("covariance_type", COVARIANCE_TYPES)
+@pytest.mark.parametrize("shift", [0, 1e-9])
+def test_conditioning_on_a_distant_value_keeps_the_weights_accurate(covariance_type, shift):
+    covariances = {
+        "full": [[[2, 0.3], [0.3, 1]], [[7, -1.1], [-1.1, 1]]],
+        "tied": [[2, 0.3], [0.3, 1]],
+        "diag": [[2, 1], [7, 1]],
+        "spherical": [1, 1],
+    }[covariance_type]
+    g = GaussianMixture([0.3, 0.7], [[-1, 0], [1, shift]], covariances, covariance_type)
+    expected = np.array([0.3, 0.7 * np.exp(shift * 1e9)])
+    assert_allclose(g.condition_on([1], 1e9).weights, expected / expected.sum(), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda g: g.condition_on([0], 1e4),
+        lambda g: g.apply_linear_map([[1e-200, 1]]),
+        lambda g: g.split_components(2).split_along_directions([1e-200, 1]).reduce_components(1),
+        lambda g: combine_mixtures([g, g], [1e-10, 1]).marginal([1]),
+        lambda g: GaussianMixture.from_cholesky(g.weights, g.means, [[[1, 0], [1e-200, 1]]] * 2),
+    ],
+)
+def test_operations_ignore_harmless_underflow(operation):
+    g = GaussianMixture([1, 1e-310], [[0, 0], [0.3, 0.7]], [np.eye(2)] * 2)
+    expected = operation(g)
+    with np.errstate(all="raise"):
+        assert_allclose(operation(g).covariance, expected.covariance)
+
+
+THIN_MAP = np.array([[1, 0, 0], [0.7, 1e-8, 0], [0.2, 0, 1]])
+
+
+def draw_thin_mixture(covariance_type):
+    """Return a mixture, and its image under THIN_MAP, whose covariances are singular in floats."""
+    g = draw_mixture(covariance_type)
+    if covariance_type == "full":
+        factors = THIN_MAP @ g.cholesky
+        return g, GaussianMixture.from_cholesky(g.weights, g.means @ THIN_MAP.T, factors)
+    return g, g.apply_linear_map(THIN_MAP)
+
+
+@pytest.mark.parametrize("covariance_type", COVARIANCE_TYPES)
+@pytest.mark.parametrize(
+    ("operation", "thin_operation"),
+    [
+        (lambda g: g, None),
+        (lambda g: g[1], None),
+        (lambda g: g.reduce_components(2), None),
+        (lambda g: combine_mixtures([g, g[0]], [1, 2]), None),
+        (lambda g: select_components(g, np.array([[0, 2], [3, 1]]), np.ones(2)), None),
+        (lambda g: g, lambda g: g.marginal([2, 1, 0]).marginal([2, 1, 0])),
+        (
+            lambda g: g.split_along_directions([0, 1e-8, 0]),
+            lambda g: g.split_along_directions([-0.7, 1, 0]),
+        ),
+        (
+            lambda g: g.split_components(3, coordinates=[0]),
+            lambda g: g.split_components(3, coordinates=[0]),
+        ),
+        (
+            lambda g: g.apply_linear_map(np.eye(3), noise=np.diag([0, 1, 0])),
+            lambda g: g.apply_linear_map(np.eye(3), noise=np.diag([0, 1e-16, 0])),
+        ),
+    ],
+)
+def test_operations_keep_thin_components(covariance_type, operation, thin_operation):
+    g, thin = draw_thin_mixture(covariance_type)
+    expected, actual = operation(g), (thin_operation or operation)(thin)
+    inverse = np.linalg.inv(THIN_MAP)
+    assert_allclose(inverse @ actual.cholesky, expected.cholesky, atol=1e-6)
+    assert_allclose(actual.sample(5, rng=0) @ inverse.T, expected.sample(5, rng=0), atol=1e-6)
+
+
+@pytest.mark.parametrize("covariance_type", COVARIANCE_TYPES)
+def test_conditioning_and_bounds_keep_thin_components(covariance_type):
+    g, thin = draw_thin_mixture(covariance_type)
+    expected, actual = g.condition_on([0], 0.5), thin.condition_on([0], 0.5)
+    assert_allclose(actual.cholesky / [[1e-8], [1]], expected.cholesky, atol=1e-6)
+    assert thin.covariance_type == ("tied" if covariance_type == "tied" else "full")
+    expected, actual = (np.array(astuple(entropy_bounds(h))) for h in (g, thin))
+    assert_allclose(actual, expected + np.log(1e-8), atol=1e-6)
 
 
 @pytest.mark.parametrize("covariance_type", COVARIANCE_TYPES)
@@ -152,7 +238,7 @@ def test_reduction_drops_zero_weights_without_merging():
         (reduce_components, (PLANAR, 0), "max_components"),
         (
             reduce_components,
-            (GaussianMixture([1, 1], [[0, 0], [1e9, 1e9]], [np.eye(2)] * 2), 1),
+            (GaussianMixture([1, 1], [[0, 0], [1e200, 1e200]], [np.eye(2)] * 2), 1),
             "raise max_components",
         ),
     ],

@@ -15,6 +15,9 @@ _REASON_BY_DTYPE_KIND = dict.fromkeys("SU", "it holds text") | dict.fromkeys(
     "fiub", "it is a masked array"
 )
 
+ignore_underflow = np.errstate(under="ignore")
+"""A decorator for functions in which underflow is harmless, whatever the caller's `np.errstate`."""
+
 
 def validate_integer(name: str, value: Any, *, minimum: int, maximum: float = math.inf) -> int:
     """Return `value` as an int. Raise ValueError unless it is an integer within the limits."""

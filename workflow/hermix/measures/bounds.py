@@ -7,14 +7,13 @@ import numpy as np
 from hermix._parallel import run_parallel
 from hermix._typing import Array
 from hermix.kernels.gaussian.bounds import fill_bounds
-from hermix.mixture.gaussian_mixture import (
-    GaussianMixture,
+from hermix.mixture.gaussian_mixture import GaussianMixture
+from hermix.mixture.packing import (
+    convert_to_full,
     get_packed_components,
-    get_packed_covariances,
     has_diagonal_rows,
     whiten_tied,
 )
-from hermix.mixture.operations import convert_to_full
 
 MAX_COMPONENTS = 20_000
 MAX_DENSE_DIMENSION = 32
@@ -99,6 +98,5 @@ def entropy_bounds(g: GaussianMixture) -> Bounds:
     out = np.empty((6, len(packed)))
     pair_time_ns = 100 + (30 * g.dimension if has_diagonal_rows(g) else g.dimension**3)
     time_ns = len(packed) * g.n_components**2 * pair_time_ns
-    arguments = packed, get_packed_covariances(g), g.dimension, out
-    run_parallel(fill_bounds, len(packed), time_ns, *arguments)
+    run_parallel(fill_bounds, len(packed), time_ns, packed, g.dimension, out, is_cancellable=True)
     return Bounds(*(out.reshape(6, *g.batch_shape) + log_determinants))

@@ -6,22 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermix._typing import Array
-from hermix._validation import (
-    broadcast_batch_shapes,
-    validate_finite_array,
-)
-from hermix.mixture.covariance import (
-    concatenate_components,
-    concatenate_covariances,
-)
+from hermix._validation import broadcast_batch_shapes, ignore_underflow, validate_finite_array
+from hermix.mixture.covariance import concatenate_components, concatenate_covariances
 from hermix.mixture.gaussian_mixture import GaussianMixture
-from hermix.mixture.parameters import (
-    build_mixture,
-    get_covariance,
-    validate_mixture,
-)
+from hermix.mixture.parameters import build_mixture, get_covariance, validate_mixture
 
 
+@ignore_underflow
 def combine_mixtures(
     mixtures: Iterable[GaussianMixture], weights: ArrayLike | None = None
 ) -> GaussianMixture:
@@ -78,8 +69,5 @@ def select_components(
     and broadcasts against the result's shape (..., K'). A row of zeros gives equal weights.
     """
     weights = np.where(weights.any(axis=-1, keepdims=True), weights, 1.0)
-    if g.covariance_type == "full":
-        means, factors = g.means[..., indices, :], g.cholesky[..., indices, :, :]
-        return GaussianMixture.from_cholesky(weights, means, factors)
     covariance = get_covariance(g).select_components(indices)
     return build_mixture(GaussianMixture, weights, g.means[..., indices, :], covariance)

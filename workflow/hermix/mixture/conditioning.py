@@ -5,20 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermix._validation import (
-    broadcast_batch_shapes,
-    validate_finite_array,
-)
-from hermix.mixture.parameters import (
-    MixtureParameters,
-    build_mixture,
-    get_covariance,
-)
-from hermix.mixture.validation import (
-    validate_coordinates,
-)
+from hermix._validation import broadcast_batch_shapes, ignore_underflow, validate_finite_array
+from hermix.mixture.parameters import MixtureParameters, build_mixture, get_covariance
+from hermix.mixture.validation import validate_coordinates
+
+_MIN_ACCURATE_LOG_WEIGHT = -1e4  # Below this, rounding changes a weight by more than 1e-12.
 
 
+@ignore_underflow
 def compute_marginal[Mixture: MixtureParameters](g: Mixture, coordinates: Sequence[int]) -> Mixture:
     """Return the marginal distribution of some coordinates.
 
@@ -48,6 +42,7 @@ def compute_marginal[Mixture: MixtureParameters](g: Mixture, coordinates: Sequen
     return build_mixture(type(g), g.weights, g.means.take(axes, axis=-1), covariance)
 
 
+@np.errstate(all="ignore")  # Zero weights have no logarithm, and distant values overflow.
 def condition_on[Mixture: MixtureParameters](
     g: Mixture, coordinates: Sequence[int], values: ArrayLike
 ) -> Mixture:
@@ -84,17 +79,27 @@ def condition_on[Mixture: MixtureParameters](
     if points.shape[-1] != count:
         raise ValueError(f"values must have shape (..., {count}), not {points.shape}")
     broadcast_batch_shapes(g=g.batch_shape, values=points.shape[:-1])
-    residuals = points[..., None, :] - g.means[..., observed]
-    whitened, deviations, shifts, covariance = get_covariance(g).condition(
-        observed, others, residuals
-    )
-    with np.errstate(divide="ignore", over="ignore"):
-        log_weights = np.log(g.weights) - (np.log(deviations) + whitened**2 / 2).sum(axis=-1)
-    if np.isinf(log_maximum := log_weights.max(axis=-1, keepdims=True)).any():
+    ordered = get_covariance(compute_marginal(g, observed + others))
+    whiten, deviations, gains, covariance = ordered.condition(count)
+    log_priors = np.log(g.weights) - np.log(deviations).sum(axis=-1)
+    observed_means, means = g.means[..., observed], g.means[..., others]
+    whitened = whiten(points[..., None, :] - observed_means)
+    log_weights = log_priors - np.vecdot(whitened, whitened) / 2
+    if not np.isfinite(log_maximum := log_weights.max(axis=-1, keepdims=True)).all():
         raise ValueError("values must be within 1e154 standard deviations of some component")
-    return build_mixture(
-        type(g), np.exp(log_weights - log_maximum), g.means[..., others] + shifts, covariance
-    )
+    if log_maximum.min(initial=0) < _MIN_ACCURATE_LOG_WEIGHT:
+        # Relative to the most probable component, |z|² - |z₀|² = (z - z₀)(z + z₀). The difference
+        # is formed from those of the factors and of the means, which are zero where they agree.
+        best = log_weights.argmax(axis=-1)[..., None, None]
+        best_mean = np.take_along_axis(np.broadcast_to(observed_means, whitened.shape), best, -2)
+        best_whitened = np.take_along_axis(whitened, best, -2)
+        differences = whiten(points[..., None, :] - best_mean) - best_whitened
+        differences = differences + whiten(best_mean - observed_means)
+        log_ratios = -np.vecdot(differences, whitened + best_whitened) / 2
+        log_weights = np.where(np.isfinite(log_weights), log_priors + log_ratios, -np.inf)
+        log_maximum = log_weights.max(axis=-1, keepdims=True)
+    means = means if gains is None else means + np.matvec(gains, whitened)
+    return build_mixture(type(g), np.exp(log_weights - log_maximum), means, covariance)
 
 
 def list_other_coordinates(

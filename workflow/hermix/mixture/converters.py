@@ -5,15 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermix._validation import (
-    validate_finite_array,
-)
-from hermix.mixture.parameters import (
-    MixtureParameters,
-)
-from hermix.mixture.validation import (
-    validate_dimension,
-)
+from hermix._validation import validate_finite_array
+from hermix.mixture.parameters import MixtureParameters
+from hermix.mixture.validation import validate_dimension
 
 _BANDWIDTH_LIMITS = 1e-150, 1e150  # The square of each is still a normal float.
 
@@ -21,9 +15,10 @@ _BANDWIDTH_LIMITS = 1e-150, 1e150  # The square of each is still a normal float.
 def convert_sklearn[Mixture: MixtureParameters](cls: type[Mixture], model: Any) -> Mixture:
     """Convert a fitted scikit-learn mixture or Gaussian `KernelDensity`.
 
-    A `BayesianGaussianMixture` gives the mixture of its posterior-mean parameters. Its own
-    `score_samples` is instead a variational expectation of the log-density, which does not
-    integrate to one, so it differs from `log_density`.
+    A `BayesianGaussianMixture` gives its posterior-mean weights and means, with `covariances_`,
+    which is the inverse of the posterior-mean precision. Its own `score_samples` is a variational
+    expectation of the log-density, which does not integrate to one, so it differs from
+    `log_density`.
 
     Parameters
     ----------

@@ -1,23 +1,27 @@
 """The covariance structures of a mixture, each stored in scikit-learn's shape."""
 
 from abc import ABC, abstractmethod
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NamedTuple, override
 
 import numpy as np
 
 from hermix._typing import Array, Shape
-from hermix.kernels.gaussian.layout import unpack_cholesky_factors
+from hermix._validation import broadcast_shapes
 from hermix.kernels.gaussian.packing import PackedMixtures, pack_covariances, pack_factors
-from hermix.mixture.factors import compute_triangular_factors, invert_factors
+from hermix.mixture.factors import compute_factor_entries, invert_factors
+
+# Of a correlation matrix. Above it, forming F Fᵀ changes its log-determinant by under 1e-9.
+_MIN_PRODUCT_EIGENVALUE = 1e-6
 
 
 class Conditional(NamedTuple):
-    """The effect of observing c coordinates on each component."""
+    """The effect of observing the first c coordinates on each component."""
 
-    whitened: Array  # (..., K, c): the residuals, whitened by the observed coordinates' factor
+    whiten: Callable[[Array], Array]  # Applies the inverse of their factor to (..., K or 1, c).
     deviations: Array  # (..., K or 1, c): the diagonal of that factor
-    shifts: Array | float  # (..., K, d - c): the change in the other coordinates' mean
+    gains: Array | None  # (..., K or 1, d - c, c): from whitened residuals to the others' means
     covariance: Covariance  # Of the other coordinates
 
 
@@ -28,18 +32,25 @@ class Covariance(ABC):
     ----------
     values : ndarray, shape (..., *core shape)
     component_count, dimension : int
-    factors : ndarray, shape (..., K or 1, d, n ≥ d)
-        Matrices F with F Fᵀ = C, for the full and tied structures. `get_covariance` supplies them.
+    compute_factors : callable or None
+        For the full and tied structures, returns F of shape (..., K or 1, d, n ≥ d) with F Fᵀ = C.
+        `get_covariance` supplies the Cholesky factors, and each operation transforms them. They
+        are needed only for components so thin that `values` has lost them to rounding.
     """
 
     type_name: ClassVar[str]
     core_axes: ClassVar[str]  # One letter for each axis after the batch: K or d.
 
     def __init__(
-        self, values: Array, component_count: int, dimension: int, factors: Any = None
+        self, values: Array, component_count: int, dimension: int, compute_factors: Any = None
     ) -> None:
         self.values, self.component_count, self.dimension = values, component_count, dimension
-        self.factors = factors
+        self.compute_factors = compute_factors
+
+    @cached_property
+    def factors(self) -> Array:
+        """The result of `compute_factors`."""
+        return self.compute_factors()
 
     @classmethod
     @lru_cache(maxsize=256)
@@ -59,17 +70,24 @@ class Covariance(ABC):
     def to_full(self) -> Covariance:
         """Return the same covariances with one matrix and one factor per component."""
         matrices = self.to_matrices()
-        factors = np.broadcast_to(self.multiply_factors(np.eye(self.dimension)), matrices.shape)
-        return FullCovariance(matrices, self.component_count, self.dimension, factors)
+        return FullCovariance(
+            matrices,
+            self.component_count,
+            self.dimension,
+            lambda: np.broadcast_to(self.multiply_factors(np.eye(self.dimension)), matrices.shape),
+        )
 
-    def transform(self, matrix: Array, noise: Array) -> Covariance:
-        """Return M C Mᵀ + `noise`, for a `matrix` M of shape (..., m, d)."""
+    def transform(self, matrix: Array, noise: Covariance) -> Covariance:
+        """Return M C Mᵀ + N, for a `matrix` M of shape (..., m, d) and a tied `noise` N."""
         factors = self.multiply_factors(matrix[..., None, :, :])
-        return self._build_dense(factors @ factors.mT + noise[..., None, :, :])
+        return self._build_dense(
+            factors @ factors.mT + noise.values[..., None, :, :],
+            lambda: concatenate_components([factors.mT, noise.factors.mT], 2).mT,
+        )
 
-    def _build_dense(self, matrices: Array) -> Covariance:
+    def _build_dense(self, matrices: Array, compute_factors: Callable[[], Array]) -> Covariance:
         """Return the structure for derived matrices of shape (..., K or 1, m, m)."""
-        return FullCovariance(matrices, *matrices.shape[-3:-1])
+        return FullCovariance(matrices, matrices.shape[-3], matrices.shape[-1], compute_factors)
 
     @abstractmethod
     def to_matrices(self) -> Array:
@@ -92,15 +110,15 @@ class Covariance(ABC):
         """Index the component axis. Indices of shape (C, K') add a last batch axis of length C."""
 
     @abstractmethod
-    def condition(self, observed: list[int], others: list[int], residuals: Array) -> Conditional:
-        """Condition on the `observed` coordinates, given their `residuals` from each mean."""
+    def condition(self, count: int) -> Conditional:
+        """Condition on the first `count` coordinates."""
 
     @abstractmethod
     def pack_components(self, weights: Array, means: Array) -> PackedMixtures:
         """Validate a flat batch of mixtures, and pack it for the kernels."""
 
     @abstractmethod
-    def transform_normals(self, normals: Array, indices: Array, packed: Array) -> Array:
+    def transform_normals(self, normals: Array, indices: Array) -> Array:
         """Map standard normals, shape (mixtures, n, d), to N(0, C) of the indexed components.
 
         `indices` has shape (mixtures, n), and indexes the components of the whole batch.
@@ -111,6 +129,11 @@ class FullCovariance(Covariance):
     """One matrix per component."""
 
     type_name, core_axes = "full", "Kdd"
+
+    @classmethod
+    def from_factors(cls, factors: Array) -> Covariance:
+        """Return the covariances F Fᵀ, for `factors` F of shape (..., K, d, n ≥ d)."""
+        return cls(factors @ factors.mT, factors.shape[-3], factors.shape[-2], lambda: factors)
 
     @override
     def to_matrices(self) -> Array:
@@ -127,32 +150,46 @@ class FullCovariance(Covariance):
     @override
     def select_coordinates(self, coordinates: list[int]) -> Covariance:
         values = self.values.take(coordinates, axis=-2).take(coordinates, axis=-1)
-        return type(self)(values, self.component_count, len(coordinates))
+        return type(self)(
+            values,
+            self.component_count,
+            len(coordinates),
+            lambda: self.factors.take(coordinates, axis=-2),
+        )
 
     @override
     def select_components(self, indices: Array | slice) -> Covariance:
-        return self._build_dense(self.values[..., indices, :, :])
+        return self._build_dense(
+            self.values[..., indices, :, :], lambda: self.factors[..., indices, :, :]
+        )
 
     @override
-    def condition(self, observed: list[int], others: list[int], residuals: Array) -> Conditional:
-        factors = compute_triangular_factors(self.factors[..., observed + others, :])
-        count = len(observed)
-        whitened = invert_factors(factors[..., :count, :count]) @ residuals[..., None]
-        remainder = factors[..., count:, count:]
+    def condition(self, count: int) -> Conditional:
+        observed, others = self.factors[..., :count, :count], self.factors[..., count:, count:]
+        inverses = invert_factors(observed)
         return Conditional(
-            whitened[..., 0],
-            factors.diagonal(axis1=-2, axis2=-1)[..., :count],
-            (factors[..., count:, :count] @ whitened)[..., 0],
-            self._build_dense(remainder @ remainder.mT),
+            lambda residuals: np.matvec(inverses, residuals),
+            observed.diagonal(axis1=-2, axis2=-1),
+            self.factors[..., count:, :count],
+            self._build_dense(others @ others.mT, lambda: others),
         )
 
     @override
     def pack_components(self, weights: Array, means: Array) -> PackedMixtures:
-        return pack_covariances(weights, means, self.values)
+        # A tied matrix is repeated. Other values are passed as a view, to be symmetrised in place.
+        matrices = self.values if self.values.ndim == 4 else self.values[:, None]
+        if matrices.shape[1] < means.shape[1]:
+            matrices = matrices.repeat(means.shape[1], axis=1)
+        if self.compute_factors is None:
+            return pack_covariances(weights, means, matrices)
+        packed = pack_covariances(weights, means, matrices, _MIN_PRODUCT_EIGENVALUE)
+        if packed.failure is None:
+            return packed
+        return pack_factors(weights, means, compute_factor_entries(self.factors))
 
     @override
-    def transform_normals(self, normals: Array, indices: Array, packed: Array) -> Array:
-        factors = unpack_cholesky_factors(packed.reshape(-1, packed.shape[2]), self.dimension)
+    def transform_normals(self, normals: Array, indices: Array) -> Array:
+        factors = self.factors.reshape(-1, self.dimension, self.dimension)
         offsets = np.zeros_like(normals)
         for axis in range(self.dimension):  # One axis at a time, to need no matrix per point.
             offsets += factors[indices, :, axis] * normals[..., axis, None]
@@ -169,8 +206,9 @@ class TiedCovariance(FullCovariance):
         return np.count_nonzero(self.values) * self.dimension == self.values.size
 
     @override
-    def _build_dense(self, matrices: Array) -> Covariance:
-        return TiedCovariance(matrices[..., 0, :, :], self.component_count, matrices.shape[-1])
+    def _build_dense(self, matrices: Array, compute_factors: Callable[[], Array]) -> Covariance:
+        matrix = matrices[..., 0, :, :]
+        return TiedCovariance(matrix, self.component_count, matrix.shape[-1], compute_factors)
 
     @override
     def to_matrices(self) -> Array:
@@ -184,16 +222,14 @@ class TiedCovariance(FullCovariance):
     @override
     def select_components(self, indices: Array | slice) -> Covariance:
         *added_axes, component_count = np.arange(self.component_count)[indices].shape
-        values = self.values[..., None, :, :] if added_axes else self.values
-        return TiedCovariance(values, component_count, self.dimension)
+        values, factors = self.values, self.factors
+        if added_axes:
+            values, factors = values[..., None, :, :], factors[..., None, :, :]
+        return TiedCovariance(values, component_count, self.dimension, lambda: factors)
 
     @override
-    def pack_components(self, weights: Array, means: Array) -> PackedMixtures:
-        return pack_covariances(weights, means, self.to_matrices().copy())
-
-    @override
-    def transform_normals(self, normals: Array, indices: Array, packed: Array) -> Array:
-        return normals @ np.linalg.cholesky(self.values).mT
+    def transform_normals(self, normals: Array, indices: Array) -> Array:
+        return normals @ self.factors.reshape(-1, self.dimension, self.dimension).mT
 
 
 class DiagonalCovariance(Covariance):
@@ -223,9 +259,9 @@ class DiagonalCovariance(Covariance):
         return matrices * np.sqrt(self.variances)[..., None, :]
 
     @override
-    def transform(self, matrix: Array, noise: Array) -> Covariance:
-        noise_variances = noise.diagonal(axis1=-2, axis2=-1)
-        has_correlated_noise = np.count_nonzero(noise) > np.count_nonzero(noise_variances)
+    def transform(self, matrix: Array, noise: Covariance) -> Covariance:
+        noise_variances = noise.values.diagonal(axis1=-2, axis2=-1)
+        has_correlated_noise = np.count_nonzero(noise.values) > np.count_nonzero(noise_variances)
         if has_correlated_noise or np.count_nonzero(matrix, axis=-2).max(initial=0) > 1:
             return super().transform(matrix, noise)
         variances = self.variances @ (matrix**2).mT + noise_variances[..., None, :]
@@ -244,9 +280,10 @@ class DiagonalCovariance(Covariance):
         return self._build_diagonal(self.variances[..., indices, :])
 
     @override
-    def condition(self, observed: list[int], others: list[int], residuals: Array) -> Conditional:
-        deviations = np.sqrt(self.variances[..., observed])
-        return Conditional(residuals / deviations, deviations, 0.0, self.select_coordinates(others))
+    def condition(self, count: int) -> Conditional:
+        deviations = np.sqrt(self.variances[..., :count])
+        others = self._build_diagonal(self.variances[..., count:])
+        return Conditional(lambda residuals: residuals / deviations, deviations, None, others)
 
     @override
     def pack_components(self, weights: Array, means: Array) -> PackedMixtures:
@@ -254,7 +291,7 @@ class DiagonalCovariance(Covariance):
         return pack_factors(weights, means, np.copysign(deviations, self.variances, out=deviations))
 
     @override
-    def transform_normals(self, normals: Array, indices: Array, packed: Array) -> Array:
+    def transform_normals(self, normals: Array, indices: Array) -> Array:
         return np.sqrt(self.variances).reshape(-1, self.dimension)[indices] * normals
 
 
@@ -291,7 +328,7 @@ def get_covariance_class(covariance_type: str) -> type[Covariance]:
 
 def concatenate_components(arrays: list[Array], core_ndim: int) -> Array:
     """Concatenate along the first of the last `core_ndim` axes, and broadcast those before it."""
-    batch_shape = np.broadcast_shapes(*(array.shape[:-core_ndim] for array in arrays))
+    batch_shape = broadcast_shapes(*(array.shape[:-core_ndim] for array in arrays))
     expanded = [np.broadcast_to(array, batch_shape + array.shape[-core_ndim:]) for array in arrays]
     return np.concatenate(expanded, axis=-core_ndim)
 
@@ -300,10 +337,14 @@ def concatenate_covariances(parts: list[Covariance]) -> Covariance:
     """Return the covariances of all the components, in the most compact structure that fits."""
     first, structures = parts[0], {type(part) for part in parts}
     sizes = sum(part.component_count for part in parts), first.dimension
-    if structures == {TiedCovariance} and all((p.values == first.values).all() for p in parts):
-        return TiedCovariance(first.values, *sizes)
+    if structures == {TiedCovariance} and all((p.factors == first.factors).all() for p in parts):
+        return TiedCovariance(first.values, *sizes, lambda: first.factors)
     if structures == {SphericalCovariance}:
         return SphericalCovariance(concatenate_components([p.values for p in parts], 1), *sizes)
     if all(part.is_diagonal() for part in parts):
         return DiagonalCovariance(concatenate_components([p.variances for p in parts], 2), *sizes)
-    return FullCovariance(concatenate_components([p.to_matrices() for p in parts], 3), *sizes)
+    parts = [part.to_full() for part in parts]
+    matrices = concatenate_components([part.values for part in parts], 3)
+    return FullCovariance(
+        matrices, *sizes, lambda: concatenate_components([p.factors for p in parts], 3)
+    )

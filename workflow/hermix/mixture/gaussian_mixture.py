@@ -26,6 +26,7 @@ from hermix.mixture.packing import (
 from hermix.mixture.parameters import (
     MAX_WHITENED_MEAN,  # noqa: F401
     MixtureParameters,
+    get_covariance,
     validate_mixture,  # noqa: F401
     whiten_points,
 )
@@ -156,6 +157,5 @@ class GaussianMixture(MixtureParameters):
         indices = generator.permuted(indices, axis=1)
         normals = generator.standard_normal((*indices.shape, self.dimension))
         points = self._means.reshape(-1, self.dimension)[indices]
-        packed = get_packed_components(whiten_tied(self)[0])
-        points += self._covariance.transform_normals(normals, indices, packed)
+        points += get_covariance(self).transform_normals(normals, indices)
         return points.reshape(*self._batch_shape, size, self.dimension)

@@ -4,19 +4,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermix._typing import Array
-from hermix._validation import (
-    broadcast_batch_shapes,
-    validate_finite_array,
-)
-from hermix.mixture.parameters import (
-    MixtureParameters,
-    build_mixture,
-    get_covariance,
-)
+from hermix._validation import broadcast_batch_shapes, ignore_underflow, validate_finite_array
+from hermix.mixture.covariance import Covariance, TiedCovariance
+from hermix.mixture.parameters import MixtureParameters, build_mixture, get_covariance
 
 _NOISE_ROUNDING = 1e-6  # Relative to the variances; above the rounding of float32.
 
 
+@ignore_underflow
 def apply_linear_map[Mixture: MixtureParameters](
     g: Mixture, matrix: ArrayLike, offset: ArrayLike = 0, noise: ArrayLike | None = None
 ) -> Mixture:
@@ -58,11 +53,14 @@ def apply_linear_map[Mixture: MixtureParameters](
     offset = np.atleast_1d(validate_finite_array("offset", offset))
     if offset.shape[-1] not in (1, size):
         raise ValueError(f"offset must be a number or have shape (..., {size}), not {offset.shape}")
-    noise = np.zeros((size, size)) if noise is None else _validate_noise(noise, size)
+    errors = _build_noise_covariance(noise, size)
     broadcast_batch_shapes(
-        g=g.batch_shape, matrix=matrix.shape[:-2], offset=offset.shape[:-1], noise=noise.shape[:-2]
+        g=g.batch_shape,
+        matrix=matrix.shape[:-2],
+        offset=offset.shape[:-1],
+        noise=errors.values.shape[:-2],
     )
-    covariance = get_covariance(g).transform(matrix, noise)
+    covariance = get_covariance(g).transform(matrix, errors)
     means = g.means @ matrix.mT + offset[..., None, :]
     try:
         return build_mixture(type(g), g.weights, means, covariance)
@@ -78,7 +76,10 @@ def multiply_factors(matrices: Array, g: MixtureParameters) -> Array:
     return get_covariance(g).multiply_factors(matrices)
 
 
-def _validate_noise(noise: ArrayLike, size: int) -> Array:
+def _build_noise_covariance(noise: ArrayLike | None, size: int) -> Covariance:
+    """Validate `noise`, which may be singular."""
+    if noise is None:
+        return TiedCovariance(np.zeros((size, size)), 1, size, lambda: np.zeros((1, size, size)))
     matrices = validate_finite_array("noise", noise)
     if matrices.shape[-2:] != (size, size):
         raise ValueError(f"noise must have shape (..., {size}, {size}), not {matrices.shape}")
@@ -89,4 +90,10 @@ def _validate_noise(noise: ArrayLike, size: int) -> Array:
     is_asymmetric = (np.abs(correlations - correlations.mT) > _NOISE_ROUNDING).any()
     if is_asymmetric or (np.linalg.eigvalsh(correlations) < -_NOISE_ROUNDING * size).any():
         raise ValueError("noise must be symmetric and positive semidefinite")
-    return matrices
+
+    def compute_factors() -> Array:
+        eigenvalues, eigenvectors = np.linalg.eigh(correlations)
+        roots = np.sqrt(np.where(eigenvalues > size * np.finfo(float).eps, eigenvalues, 0))
+        return (deviations[..., None] * eigenvectors * roots[..., None, :])[..., None, :, :]
+
+    return TiedCovariance(matrices, 1, size, compute_factors)

@@ -3,13 +3,8 @@
 import numpy as np
 
 from hermix._typing import Array, Shape
-from hermix._validation import (
-    flatten_batch_axes,
-)
-from hermix.mixture.covariance import (
-    DiagonalCovariance,
-    FullCovariance,
-)
+from hermix._validation import flatten_batch_axes
+from hermix.mixture.covariance import DiagonalCovariance, FullCovariance
 from hermix.mixture.parameters import (
     MixtureParameters,
     build_mixture,

@@ -1,6 +1,6 @@
 """The storage of a batch of mixtures: construction, attributes and indexing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,25 +8,17 @@ from numpy.typing import ArrayLike
 
 from hermix._parallel import run_parallel
 from hermix._typing import Array, Shape
-from hermix._validation import (
-    flatten_batch_axes,
-    validate_finite_array,
-)
-from hermix.kernels.gaussian.density import (
-    fill_whitened_points,
-)
+from hermix._validation import flatten_batch_axes, ignore_underflow, validate_finite_array
+from hermix.kernels.gaussian.density import fill_whitened_points
 from hermix.kernels.gaussian.layout import get_triangle_indices, unpack_cholesky_factors
-from hermix.kernels.gaussian.packing import PackedMixtures, pack_covariances, pack_factors
+from hermix.kernels.gaussian.packing import PackedMixtures, pack_factors
 from hermix.mixture.covariance import (
     Covariance,
     FullCovariance,
     TiedCovariance,
     get_covariance_class,
 )
-from hermix.mixture.validation import (
-    broadcast_parameters,
-    check_packing,
-)
+from hermix.mixture.validation import broadcast_parameters, check_packing
 
 MAX_WHITENED_MEAN = 1e6
 """Beyond this many standard deviations, whitening would round a mean by more than 1e-10."""
@@ -63,24 +55,41 @@ class MixtureParameters:
         covariances: ArrayLike,
         covariance_type: str = "full",
     ) -> None:
-        structure = get_covariance_class(covariance_type)
+        self._initialise(weights, means, covariances, get_covariance_class(covariance_type))
+
+    def _initialise(
+        self,
+        weights: ArrayLike,
+        means: ArrayLike,
+        covariances: ArrayLike,
+        structure: type[Covariance],
+        compute_factors: Callable[[], Array] | None = None,
+    ) -> None:
         self._batch_shape, weights, self._means, values = broadcast_parameters(
             weights, means, covariances, structure
         )
-        self._covariance = structure(values, *self._means.shape[1:])
-        self._whitening = self._compute_whitening(weights) if structure is TiedCovariance else None
+        covariance = self._covariance = structure(values, *self._means.shape[1:])
+        if compute_factors:  # This copy is discarded once the packed rows hold the factors.
+            covariance = structure(
+                values,
+                self.n_components,
+                self.dimension,
+                lambda: flatten_batch_axes(compute_factors(), self._batch_shape, 3),
+            )
+        is_tied = structure is TiedCovariance
+        self._whitening = self._compute_whitening(weights, covariance) if is_tied else None
         if self._whitening:
             self._weights, self._packed = self._whitening.mixture._weights, None
         else:
-            self._store_packed(self._covariance.pack_components(weights, self._means))
+            self._store_packed(covariance.pack_components(weights, self._means))
 
     @classmethod
+    @ignore_underflow
     def from_cholesky(cls, weights: ArrayLike, means: ArrayLike, factors: ArrayLike) -> Self:
         """Build a mixture from the lower Cholesky factors of its covariances.
 
         The factors are used as given, so they can represent covariances that are too
-        ill-conditioned to factorise. Operations that form new covariances, such as `marginal`,
-        `combine_mixtures` and the Jensen–Shannon divergence, raise ValueError for those.
+        ill-conditioned to factorise. Every operation and measure keeps them.
 
         Parameters
         ----------
@@ -111,7 +120,7 @@ class MixtureParameters:
         )
         if np.triu(factors, 1).any() or (np.diagonal(factors, axis1=2, axis2=3) < 0).any():
             raise ValueError("factors must be lower triangular, with a positive diagonal")
-        entries = factors[..., *get_triangle_indices(g.dimension)].copy()
+        entries = factors[..., *get_triangle_indices(g.dimension)]
         g._store_packed(pack_factors(weights, g._means, entries), covariance_name="factors")
         g._covariance = FullCovariance(factors @ factors.mT, *g._means.shape[1:])
         g._whitening = None
@@ -164,11 +173,13 @@ class MixtureParameters:
         return self._make_readonly_view(factors)
 
     @property
+    @ignore_underflow
     def mean(self) -> Array:
         """The mixture's mean, shape (..., d)."""
         return (self.weights[..., None, :] @ self.means)[..., 0, :]
 
     @property
+    @ignore_underflow
     def covariance(self) -> Array:
         """The mixture's covariance, shape (..., d, d)."""
         offsets = self.means - self.mean[..., None, :]
@@ -212,20 +223,20 @@ class MixtureParameters:
         self._weights, self._packed = packed.weights, packed.components
 
     def _get_packed(self) -> Array:
-        if self._packed is None:
-            self._packed = self._covariance.pack_components(self._weights, self._means).components
+        if self._packed is None:  # A whitened tied mixture has rows only on request.
+            entries = get_covariance(self).factors[..., *get_triangle_indices(self.dimension)]
+            entries = entries.reshape(len(self._means), 1, entries.shape[-1])
+            self._packed = pack_factors(self._weights, self._means, entries).components
         return self._packed
 
-    def _compute_whitening(self, weights: Array) -> _Whitening | None:
+    def _compute_whitening(self, weights: Array, covariance: Covariance) -> _Whitening | None:
         """Whiten a tied mixture. Return None if that gains nothing, or would lose digits."""
         if self.dimension == 1:
             return None
         means = validate_finite_array("means", self.means)
         centres = np.partition(self._means, self.n_components // 2, axis=1)
         centres = centres[:, self.n_components // 2, None].copy()  # Medians ignore outliers.
-        shared = pack_covariances(
-            np.ones((len(centres), 1)), centres, self._covariance.values[:, None]
-        )
+        shared = covariance.pack_components(np.ones((len(centres), 1)), centres)
         check_packing(shared, self._batch_shape)
         transforms = shared.components[:, 0]
         whitened = whiten_points(self._make_readonly_view(transforms), means, self._batch_shape)
@@ -271,17 +282,21 @@ def validate_mixture[Mixture](name: str, value: Mixture) -> Mixture:
 
 
 def get_covariance(g: MixtureParameters) -> Covariance:
-    """Return the covariances of `g` with its batch axes, and with their factors if dense."""
-    structure, factors = type(g._covariance), None
-    if issubclass(structure, FullCovariance):
+    """Return the covariances of `g` with its batch axes and its Cholesky factors."""
+    structure = type(g._covariance)
+
+    def unpack_factors() -> Array:
         rows = g._whitening.transforms[:, None] if g._whitening else g._get_packed()
         rows = rows[:, :1] if structure is TiedCovariance else rows
-        factors = g._make_readonly_view(unpack_cholesky_factors(rows, g.dimension))
-    return structure(g.compact_covariances, g.n_components, g.dimension, factors)
+        return g._make_readonly_view(unpack_cholesky_factors(rows, g.dimension))
+
+    return structure(g.compact_covariances, g.n_components, g.dimension, unpack_factors)
 
 
 def build_mixture[Mixture: MixtureParameters](
     cls: type[Mixture], weights: Array, means: Array, covariance: Covariance
 ) -> Mixture:
     """Build the result of an operation. The leading axes of the arguments broadcast."""
-    return cls(weights, means, covariance.values, covariance.type_name)
+    g = object.__new__(cls)
+    g._initialise(weights, means, covariance.values, type(covariance), covariance.compute_factors)
+    return g

@@ -3,22 +3,17 @@
 import numpy as np
 
 from hermix._parallel import run_parallel
-from hermix._validation import (
-    validate_integer,
-)
+from hermix._validation import ignore_underflow, validate_integer
+from hermix.kernels.gaussian.layout import WEIGHT, unpack_cholesky_factors, unpack_means
 from hermix.kernels.gaussian.merging import reduce_mixtures
-from hermix.mixture.packing import (
-    convert_to_full,
-    get_packed_components,
-    get_packed_covariances,
-)
-from hermix.mixture.parameters import (
-    MixtureParameters,
-)
+from hermix.mixture.covariance import FullCovariance
+from hermix.mixture.packing import convert_to_full, get_packed_components
+from hermix.mixture.parameters import MixtureParameters, build_mixture
 
 MAX_MERGED_COMPONENTS = 20_000
 
 
+@ignore_underflow
 def reduce_components[Mixture: MixtureParameters](g: Mixture, max_components: int) -> Mixture:
     """Merge pairs of components, cheapest first, until at most `max_components` remain.
 
@@ -38,8 +33,8 @@ def reduce_components[Mixture: MixtureParameters](g: Mixture, max_components: in
     Raises
     ------
     ValueError
-        If `max_components` is not a positive integer, or a merged covariance is singular to
-        rounding, which needs components about 1e8 standard deviations apart.
+        If `max_components` is not a positive integer, a merged variance overflows, or there are
+        more than 20,000 components.
 
     References
     ----------
@@ -62,15 +57,15 @@ def reduce_components[Mixture: MixtureParameters](g: Mixture, max_components: in
         raise ValueError(
             f"g.n_components ({component_count}) must be at most {MAX_MERGED_COMPONENTS}"
         )
-    g = convert_to_full(g)
-    packed, core_shapes = get_packed_components(g), [(), (dimension,), (dimension, dimension)]
-    out = tuple(np.empty((len(packed), target_count, *shape)) for shape in core_shapes)
-    time_ns = len(packed) * component_count**2 * (10 + dimension**3 / 8)
-    arguments = packed, get_packed_covariances(g), out
-    if not all(run_parallel(reduce_mixtures, len(packed), time_ns, *arguments)):
+    packed = get_packed_components(convert_to_full(g))
+    out = np.empty((len(packed), target_count, packed.shape[2]))
+    time_ns = len(packed) * component_count**2 * (10 + dimension**3 / 2)
+    arguments = packed, dimension, out
+    if not all(run_parallel(reduce_mixtures, len(out), time_ns, *arguments, is_cancellable=True)):
         raise ValueError(
-            f"max_components={target_count} needs a merger whose covariance is singular to "
-            f"rounding; raise max_components"
+            f"max_components={target_count} needs a merger whose variance overflows; raise "
+            f"max_components"
         )
-    weights, means, covariances = (array.reshape(g.batch_shape + array.shape[1:]) for array in out)
-    return type(g)(weights, means, covariances)
+    rows = out.reshape(g.batch_shape + out.shape[1:])
+    covariance = FullCovariance.from_factors(unpack_cholesky_factors(rows, dimension))
+    return build_mixture(type(g), rows[..., WEIGHT], unpack_means(rows, dimension), covariance)

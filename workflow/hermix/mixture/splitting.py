@@ -5,22 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hermix._parallel import run_interruptibly
 from hermix._typing import Array
 from hermix._validation import (
     broadcast_batch_shapes,
+    ignore_underflow,
     validate_finite_array,
     validate_integer,
 )
-from hermix.mixture.covariance import (
-    DiagonalCovariance,
-)
-from hermix.mixture.parameters import (
-    MixtureParameters,
-    get_covariance,
-)
-from hermix.mixture.validation import (
-    validate_coordinates,
-)
+from hermix.mixture.covariance import DiagonalCovariance, FullCovariance
+from hermix.mixture.parameters import MixtureParameters, build_mixture, get_covariance
+from hermix.mixture.validation import validate_coordinates
 
 MAX_SPLITS = 10_000
 
@@ -70,6 +65,7 @@ def split_components[Mixture: MixtureParameters](
     return split_widest_components(g, splits, _MOMENT_MATCHED_VARIANCE, coordinates)
 
 
+@ignore_underflow
 def split_widest_components[Mixture: MixtureParameters](
     g: Mixture, splits: int, variance_ratio: float, coordinates: Sequence[int] | None = None
 ) -> Mixture:
@@ -90,13 +86,15 @@ def split_widest_components[Mixture: MixtureParameters](
     weights, means = pad_components(g.weights), pad_components(g.means)
     covariance = get_covariance(g)
     if is_diagonal := isinstance(covariance, DiagonalCovariance):
-        covariances = pad_components(covariance.variances)
-        eigenvalues = covariances[..., axes]
-        inherited = [covariances, eigenvalues]
+        spreads = pad_components(covariance.variances)  # Variances here, and otherwise factors.
+        eigenvalues = spreads[..., axes]
+        inherited = [spreads, eigenvalues]
     else:
-        covariances = pad_components(g.covariances)
-        eigenvalues, eigenvectors = np.linalg.eigh(covariances[..., axes, :][..., axes])
-        inherited = [covariances, eigenvalues, eigenvectors]
+        spreads = pad_components(g.cholesky)
+        blocks = g.covariances[..., axes, :][..., axes]
+        spectra = run_interruptibly(np.linalg.eigh, blocks.size * len(axes), blocks)
+        eigenvalues, eigenvectors = map(pad_components, spectra)
+        inherited = [spreads, eigenvalues, eigenvectors]
     batch = np.arange(len(weights))
     for first_new in range(component_count, final_count, added_count):
         widths = np.where(weights[..., None] > 0, eigenvalues, 0)
@@ -105,11 +103,11 @@ def split_widest_components[Mixture: MixtureParameters](
         parent, direction = (batch, parent_index), np.zeros((len(batch), dimension))
         if is_diagonal:
             direction[batch, np.take(axes, axis)] = 1
-            step = direction * np.sqrt(covariances[parent])
-            covariances[parent] *= np.where(direction, variance_ratio, 1)
+            step = direction * np.sqrt(spreads[parent])
+            spreads[parent] *= np.where(direction, variance_ratio, 1)
         else:
             direction[:, axes] = eigenvectors[*parent, :, axis]
-            step, covariances[parent] = _split_along(covariances[parent], direction, variance_ratio)
+            step, spreads[parent] = _split_along(spreads[parent], direction, variance_ratio)
         eigenvalues[*parent, axis] *= variance_ratio
         child_indices = np.tile(first_new + np.arange(-1, added_count), (len(batch), 1))
         child_indices[:, 0] = parent_index
@@ -118,12 +116,15 @@ def split_widest_components[Mixture: MixtureParameters](
         weights[children] = weights[parent][:, None] * _SPLIT_WEIGHTS
         for array in inherited:
             array[children] = array[parent][:, None]
-    weights, means, covariances = (
-        array.reshape(g.batch_shape + array.shape[1:]) for array in (weights, means, covariances)
+    weights, means, spreads = (
+        array.reshape(g.batch_shape + array.shape[1:]) for array in (weights, means, spreads)
     )
-    return type(g)(weights, means, covariances, "diag" if is_diagonal else "full")
+    if is_diagonal:
+        return type(g)(weights, means, spreads, "diag")
+    return build_mixture(type(g), weights, means, FullCovariance.from_factors(spreads))
 
 
+@ignore_underflow
 def split_along_directions[Mixture: MixtureParameters](
     g: Mixture, directions: ArrayLike
 ) -> Mixture:
@@ -161,21 +162,22 @@ def split_along_directions[Mixture: MixtureParameters](
     shape = broadcast_batch_shapes(g=g.weights.shape, directions=vectors.shape[:-1])
     scales = np.abs(vectors).max(axis=-1, keepdims=True)
     vectors = vectors / np.where(scales > 0, scales, 1)
-    step, covariances = _split_along(g.covariances, vectors, _MOMENT_MATCHED_VARIANCE)
+    step, factors = _split_along(g.cholesky, vectors, _MOMENT_MATCHED_VARIANCE)
     means = g.means[..., None, :] + _SPLIT_MEANS[:, None] * step[..., None, :]
     weights = np.broadcast_to(g.weights, shape)[..., None] * _SPLIT_WEIGHTS
     shape = (*shape[:-1], _SPLIT_COUNT * shape[-1])
-    return type(g)(
-        weights.reshape(shape),
-        means.reshape(*shape, dimension),
-        covariances.repeat(_SPLIT_COUNT, axis=-3),
+    covariance = FullCovariance.from_factors(factors).select_components(
+        np.arange(shape[-1]) // _SPLIT_COUNT
+    )
+    return build_mixture(
+        type(g), weights.reshape(shape), means.reshape(*shape, dimension), covariance
     )
 
 
-def _split_along(covariances: Array, directions: Array, ratio: float) -> tuple[Array, Array]:
-    """Return the displacement of one standard deviation, and the children's covariances."""
-    # A rank-one update keeps the small variances that an eigendecomposition would round away.
-    step = (covariances @ directions[..., None])[..., 0]
-    variances = np.vecdot(step, directions)[..., None]
-    step /= np.sqrt(np.where(variances > 0, variances, 1))
-    return step, covariances - (1 - ratio) * step[..., None, :] * step[..., None]
+def _split_along(factors: Array, directions: Array, ratio: float) -> tuple[Array, Array]:
+    """Return the displacement of one standard deviation, and square factors for the children."""
+    axes = np.vecmat(directions, factors)  # The directions in each component's whitened frame.
+    lengths = np.sqrt(np.vecdot(axes, axes))[..., None]
+    axes /= np.where(lengths > 0, lengths, 1)
+    step = np.matvec(factors, axes)
+    return step, factors - (1 - ratio**0.5) * step[..., None] * axes[..., None, :]

@@ -40,7 +40,6 @@ VALID, BAD_WEIGHT, NO_WEIGHT, NOT_DEFINITE, ASYMMETRIC, BAD_COVARIANCE, BAD_MEAN
 _MAX_SIMD_DIMENSION = 16  # Above this, a tile of components does not fit in the L2 cache.
 _ASYMMETRY_TOLERANCE = 1e-4  # In a correlation: well above the rounding of float32 arithmetic.
 _MIN_EIGENVALUE = 4 * 2.0**-52  # Of a correlation matrix, per dimension.
-_MIN_SAFE_DETERMINANT = 1e-10  # Of a correlation matrix. Above it, no eigenvalue is that small.
 _OVERFLOW_SCALE = 2.0**-64
 
 type ValidationResult = tuple[int, int]
@@ -55,20 +54,32 @@ class PackedMixtures(NamedTuple):
     failure: ValidationResult | None
 
 
-def pack_covariances(weights: Array, means: Array, covariances: Array) -> PackedMixtures:
-    """Pack mixtures with full covariances, which are symmetrised in place."""
+def pack_covariances(
+    weights: Array, means: Array, covariances: Array, min_eigenvalue: float = 0.0
+) -> PackedMixtures:
+    """Pack mixtures with full covariances, which are symmetrised in place.
+
+    A matrix is NOT_DEFINITE if an eigenvalue of its correlation matrix may be lost to rounding, or
+    may be below `min_eigenvalue`.
+    """
     batch_size, component_count, dimension = means.shape
     normalised_weights = np.empty_like(weights)
     components = np.empty((batch_size, component_count, get_row_length(dimension)))
     kernel = _pack_simd if dimension <= _MAX_SIMD_DIMENSION else _pack_scalar
     time_ns = weights.size * (10 + dimension**2 * (2 + dimension / 16))
+    min_eigenvalue = max(min_eigenvalue, _MIN_EIGENVALUE * dimension)
     arrays = weights, means, covariances, normalised_weights, components
-    results = run_parallel(kernel, batch_size, time_ns, *arrays)
+    results = run_parallel(kernel, batch_size, time_ns, min_eigenvalue, *arrays)
     return PackedMixtures(normalised_weights, components, _find_failure(results))
 
 
 def pack_factors(weights: Array, means: Array, entries: Array) -> PackedMixtures:
-    """Pack mixtures from the diagonals, or the row-major lower triangles, of Cholesky factors."""
+    """Pack mixtures from the diagonals, or the row-major lower triangles, of Cholesky factors.
+
+    `entries` has shape (mixtures, K, length), or (mixtures, 1, length) for a shared factor.
+    """
+    if entries.shape[1] < means.shape[1] or not entries.flags.carray:
+        entries = np.broadcast_to(entries, (*weights.shape, entries.shape[2])).copy()
     batch_size, component_count, dimension = means.shape
     normalised_weights = np.empty_like(weights)
     row_length = get_row_length(dimension, is_diagonal=entries.shape[2] == dimension)
@@ -137,7 +148,7 @@ def _compute_inverse_trace(row: Array, deviations: Array, whitened: Array) -> Si
 
 @compile_inline
 def _validate_and_factorise(
-    row: Array, covariance: Array, deviations: Array, whitened: Array
+    row: Array, covariance: Array, deviations: Array, whitened: Array, min_eigenvalue: float
 ) -> SimdVector:
     """Complete a row that has its weight and mean, and return its error code."""
     error_code = _make_symmetric(covariance, deviations)
@@ -146,9 +157,9 @@ def _validate_and_factorise(
     # Rounding can let a singular matrix factorise, whatever its scaling. The least eigenvalue is
     # at least the determinant divided by e, so most matrices need no further test.
     determinant = factorise_component(row[WEIGHT], covariance, row)
-    if not is_greater_in_all_lanes(determinant, _MIN_SAFE_DETERMINANT):
+    if not is_greater_in_all_lanes(determinant, math.e * min_eigenvalue):
         inverse_trace = _compute_inverse_trace(row, deviations, whitened)
-        singularity_ratio = inverse_trace * (_MIN_EIGENVALUE * len(whitened))
+        singularity_ratio = inverse_trace * min_eigenvalue
         error_code = maximum(
             error_code, select_greater(1.0, singularity_ratio, VALID, NOT_DEFINITE)
         )
@@ -164,7 +175,12 @@ def _store_tile(tile: Array, rows: Array) -> None:
 
 @compile_inline
 def _pack_tiles(
-    start: int, stop: int, arrays: tuple[Array, ...], tiles: Array, vectors: Array
+    start: int,
+    stop: int,
+    min_eigenvalue: float,
+    arrays: tuple[Array, ...],
+    tiles: Array,
+    vectors: Array,
 ) -> ValidationResult:
     """Pack one tile of components at a time. `vectors` is a view of `tiles` without its lanes.
 
@@ -189,7 +205,9 @@ def _pack_tiles(
         load_lanes(weights[:end], first, tiles[0, WEIGHT:])
         load_lanes(means[:end], first, tiles[0, MEAN:])
         load_lanes(covariances[:end], first, tiles[1])
-        vectors[2, 0] = _validate_and_factorise(vectors[0], covariance, deviations, whitened)
+        vectors[2, 0] = _validate_and_factorise(
+            vectors[0], covariance, deviations, whitened, min_eigenvalue
+        )
         if not is_greater_in_all_lanes(1.0, vectors[2, 0]):
             for lane in range(lane_count):
                 if tiles[2, 0, lane]:
@@ -200,15 +218,15 @@ def _pack_tiles(
 
 
 @compile_kernel
-def _pack_simd(start: int, stop: int, *arrays: Array) -> ValidationResult:
+def _pack_simd(start: int, stop: int, min_eigenvalue: float, *arrays: Array) -> ValidationResult:
     tiles = allocate_tile(3, arrays[4].shape[2] + arrays[1].shape[2] ** 2)
-    return _pack_tiles(start, stop, arrays, tiles, as_lanes(tiles))
+    return _pack_tiles(start, stop, min_eigenvalue, arrays, tiles, as_lanes(tiles))
 
 
 @compile_kernel
-def _pack_scalar(start: int, stop: int, *arrays: Array) -> ValidationResult:
+def _pack_scalar(start: int, stop: int, min_eigenvalue: float, *arrays: Array) -> ValidationResult:
     entries = np.zeros((3, arrays[4].shape[2] + arrays[1].shape[2] ** 2))
-    return _pack_tiles(start, stop, arrays, entries.reshape((3, -1, 1)), entries)
+    return _pack_tiles(start, stop, min_eigenvalue, arrays, entries.reshape((3, -1, 1)), entries)
 
 
 @compile_kernel
