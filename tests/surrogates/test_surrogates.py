@@ -1,5 +1,6 @@
 import itertools
 import math
+from functools import partial
 
 import chaospy
 import numpy as np
@@ -38,7 +39,7 @@ def test_fit_recovers_polynomials_within_degree(dimension, degree, sparse):
     points = rng.normal(size=(20, dimension))
     surrogate = HermiteSurrogate.fit(objective, dimension, degree=degree, sparse=sparse)
     assert_allclose(surrogate(points), objective(points), atol=1e-9)
-    assert_allclose(surrogate.relative_residual, 0 if dimension > 1 else np.nan, atol=1e-10)
+    assert_allclose(surrogate.estimate_error(objective), np.zeros(3), atol=1e-10)
 
 
 def test_sparse_quadratic_in_eight_dimensions_has_145_nodes():
@@ -89,7 +90,7 @@ def test_batched_gradient_matches_central_differences(shape):
 
 
 def test_constant_objective_has_zero_variance_and_undefined_sobol_indices():
-    surrogate = HermiteSurrogate.fit(lambda u: np.full(len(u), 7.3))
+    surrogate = HermiteSurrogate.fit(lambda u: np.full(len(u), 7.3), order=5)
     assert (surrogate.mean, surrogate.variance, surrogate.relative_residual) == (7.3, 0, 0)
     assert np.isnan(surrogate.first_order_sobol_indices).all()
 
@@ -182,8 +183,10 @@ def test_relative_residual_equals_relative_rms_error_under_normal(scale):
     assert_allclose(surrogate.relative_residual, expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize(("dimension", "order"), [(2, 3), (4, 4), (8, 3)])
-@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize(
+    ("dimension", "order", "sparse"),
+    [(2, 5, False), (4, 5, False), (2, 3, True), (4, 4, True), (8, 3, True)],
+)
 def test_relative_residual_tracks_monte_carlo_error(dimension, order, sparse):
     def evaluate_softplus(u):
         return np.logaddexp(0, u.sum(axis=1) / math.sqrt(dimension) + 0.3)
@@ -195,15 +198,81 @@ def test_relative_residual_tracks_monte_carlo_error(dimension, order, sparse):
     assert 0.5 < surrogate.relative_residual / expected < 2
 
 
-@pytest.mark.parametrize("surrogate_class", [HermiteSurrogate, TaylorSurrogate])
-def test_residual_is_nan_when_node_count_equals_term_count(surrogate_class):
-    surrogate = surrogate_class.fit(lambda u: u[:, 0] > 0, dimension=1)
-    assert np.isnan([surrogate.residual, surrogate.relative_residual]).all()
+@pytest.mark.parametrize(
+    "objective",
+    [lambda u: abs(u).sum(1), lambda u: (u > 0.3).sum(1), lambda u: np.sin(3 * u).sum(1)],
+)
+@pytest.mark.parametrize(
+    ("fit", "has_residual"),
+    [
+        (TaylorSurrogate.fit, False),
+        (HermiteSurrogate.fit, False),
+        (partial(HermiteSurrogate.fit, order=4), False),
+        (partial(HermiteSurrogate.fit, order=5), True),
+        (partial(HermiteSurrogate.fit, sparse=True), True),
+    ],
+)
+def test_poor_fit_of_an_additive_function_is_never_reported_as_good(objective, fit, has_residual):
+    surrogate, points = fit(objective), np.random.default_rng(7).normal(size=(100_000, 2))
+    expected = np.sqrt(np.mean((surrogate(points) - objective(points)) ** 2))
+    expected /= objective(points).std()
+    assert surrogate.estimate_error(objective, 20_000) == pytest.approx(expected, rel=0.05)
+    assert 0.5 < surrogate.estimate_error(objective) / expected < 2
+    if has_residual:
+        assert 0.4 < surrogate.relative_residual / expected < 2.5
+    else:
+        assert np.isnan([surrogate.residual, surrogate.relative_residual]).all()
+
+
+def test_estimate_error_rejects_an_objective_of_another_batch_shape():
+    surrogate = HermiteSurrogate.fit(lambda u: u.T)
+    with pytest.raises(ValueError, match=r"must return shape \(2, 32\)"):
+        surrogate.estimate_error(lambda u: u[:, 0])
+
+
+def test_from_evaluations_works_in_the_units_of_the_inputs():
+    mean, scale, slopes = np.array([[0.06, 200, 5], [0.003, 10, 1], [1000, 0.1, 1]])
+    points = np.random.default_rng(8).normal(mean, scale, (80, 3))
+    unscaled = HermiteSurrogate.from_evaluations(points, points @ slopes)
+    for name in ("mean", "variance", "first_order_sobol_indices", "total_sobol_indices"):
+        with pytest.raises(ValueError, match="pass input_mean and input_scale"):
+            getattr(unscaled, name)
+    surrogate = HermiteSurrogate.from_evaluations(
+        points, points @ slopes, input_mean=mean, input_scale=scale
+    )
+    assert_allclose([surrogate.mean, surrogate.variance], [85, 11])
+    assert_allclose(surrogate.total_sobol_indices, np.array([9, 1, 1]) / 11)
+    assert_allclose([surrogate(mean), unscaled(mean)], 85)
+    assert_allclose(surrogate.evaluate_gradient(mean), slopes)
+    assert_allclose(surrogate.minimise().point, mean - 2 * scale)
+    assert_allclose(surrogate.minimise([0.05, 190, 4], [0.07, 210, 6]).value, 73)
+    assert surrogate.relative_residual + surrogate.estimate_error(lambda x: x @ slopes) < 1e-12
+
+
+@pytest.mark.parametrize(
+    ("matrix", "message"),
+    [
+        ([[1, 0], [0, 0.3]], "input_scale"),
+        (2 * np.eye(2), "input_scale"),
+        ([[1, 0.8], [0, 0.6]], "correlated"),
+    ],
+)
+def test_moments_reject_points_from_another_normal(matrix, message):
+    points = np.random.default_rng(9).normal(size=(200, 2)) @ matrix
+    with pytest.raises(ValueError, match=message):
+        _ = HermiteSurrogate.from_evaluations(points, points[:, 0]).variance
+
+
+@pytest.mark.parametrize("point_count", [6, 30, 500])
+def test_moments_accept_standard_normal_samples(point_count):
+    for points in np.random.default_rng(10).normal(size=(50, point_count, 4)):
+        surrogate = HermiteSurrogate.from_evaluations(points, points[:, 0], degree=1)
+        assert surrogate.variance == pytest.approx(1)
 
 
 def test_relative_residual_detects_discontinuity():
-    gated = HermiteSurrogate.fit(lambda u: np.hypot(*u.T) > 1)
-    smooth = HermiteSurrogate.fit(lambda u: np.logaddexp(0, u @ [0.5, 0.3]))
+    gated = HermiteSurrogate.fit(lambda u: np.hypot(*u.T) > 1, order=5)
+    smooth = HermiteSurrogate.fit(lambda u: np.logaddexp(0, u @ [0.5, 0.3]), order=5)
     assert smooth.relative_residual < 0.05 < 0.4 < gated.relative_residual
 
 

@@ -7,9 +7,11 @@ from typing import Self
 import numpy as np
 from numpy.polynomial import hermite_e
 from numpy.typing import ArrayLike
+from scipy.special import chdtr
 
+from hermix._parallel import run_interruptibly
 from hermix._typing import Array
-from hermix._validation import validate_finite_array, validate_integer
+from hermix._validation import ignore_underflow, validate_finite_array, validate_integer
 from hermix.cubature.fixed.rules import (
     TensorRule,
     build_sparse_grid,
@@ -30,6 +32,9 @@ _MAX_DEGREE = 12
 _MAX_MATRIX_SIZE = 30_000_000  # Nodes times terms.
 _MAX_CONDITION_NUMBER = 1e12
 _MAX_LEVERAGE = 1 - 1e-9  # Above this, the other points do not determine the fit.
+# Points contradict their normal if a standardised moment is both this far from its expectation,
+_MOMENT_TOLERANCE = 0.25
+_MAX_Z_SCORE, _MIN_P_VALUE = 5.5, 2e-8  # and this improbable in a random sample.
 _FACTORIALS = np.array([math.factorial(n) for n in range(_MAX_DEGREE + 1)], dtype=float)
 
 
@@ -82,8 +87,8 @@ class HermiteSurrogate(Surrogate):
         degree : int
             The total degree, from 0 to 12.
         order : int, optional
-            Nodes per axis, at least `degree + 1`, which is the default. The default interpolates
-            any function of one coordinate, so `residual` then measures only interactions.
+            Nodes per axis, at least `degree + 1`, which is the default. `residual` needs at
+            least `degree + 3`.
         sparse : bool
             Use a Smolyak grid: a quadratic in 8 dimensions then takes 145 nodes instead of 6,561.
 
@@ -125,6 +130,8 @@ class HermiteSurrogate(Surrogate):
         *,
         degree: int = 2,
         weights: ArrayLike | None = None,
+        input_mean: ArrayLike = 0,
+        input_scale: ArrayLike = 1,
     ) -> Self:
         """Fit existing evaluations by least squares.
 
@@ -134,13 +141,17 @@ class HermiteSurrogate(Surrogate):
         Parameters
         ----------
         points : array_like, shape (n, d), or (n,) in one dimension
-            Standardised coordinates: the moments and Sobol indices are those for u ~ N(0, I).
+            In any units. The surrogate is evaluated and minimised in the same ones.
         values : array_like, shape (..., n)
         degree : int
             The total degree, from 0 to 12.
         weights : array_like, shape (n,), optional
             The non-negative weight of each squared error. The default is equal weights. With the
             nodes and weights of a `TensorRule`, the polynomial equals that of `fit`.
+        input_mean, input_scale : float or array_like, shape (d,)
+            The means and standard deviations of the independent normal inputs. The moments and
+            Sobol indices are for that distribution, and raise ValueError if `points` clearly do
+            not come from it. The coefficients are for u = (point - input_mean) / input_scale.
 
         Returns
         -------
@@ -150,8 +161,8 @@ class HermiteSurrogate(Surrogate):
         Raises
         ------
         ValueError
-            If an array is not finite or has the wrong shape, a weight is negative, n × terms
-            exceeds 3e7, or `points` do not determine every coefficient.
+            If an array is not finite or has the wrong shape, a weight is negative, a scale is not
+            positive, n × terms exceeds 3e7, or `points` do not determine every coefficient.
 
         Examples
         --------
@@ -161,6 +172,7 @@ class HermiteSurrogate(Surrogate):
         """
         degree = validate_integer("degree", degree, minimum=0, maximum=_MAX_DEGREE)
         nodes, values, weights = _validate_evaluations(points, values, weights)
+        mean, scale = _validate_normal(input_mean, input_scale, nodes.shape[1])
         term_count = math.comb(nodes.shape[1] + degree, degree)
         _check_matrix_size(len(nodes), term_count, hint="Reduce degree or len(points).")
         if (point_count := np.count_nonzero(weights)) < term_count:
@@ -169,8 +181,11 @@ class HermiteSurrogate(Surrogate):
                 f"points of positive weight, not {point_count}"
             )
         powers = list_powers(nodes.shape[1], degree)
-        projection, leverages = _solve_least_squares(nodes, weights, powers)
-        design = Design(nodes, weights, powers, projection @ _build_monomial_conversion(powers))
+        arguments = (nodes - mean) / scale, weights, powers
+        time_ns = len(nodes) * term_count * (term_count + 20)
+        projection, leverages = run_interruptibly(_solve_least_squares, time_ns, *arguments)
+        to_monomials = projection @ _build_monomial_conversion(powers)
+        design = Design(nodes, weights, powers, to_monomials, mean, scale)
         error_scales = 1 / np.where(leverages < _MAX_LEVERAGE, 1 - leverages, np.nan)
         return cls(design, values, projection, error_scales)
 
@@ -184,12 +199,13 @@ class HermiteSurrogate(Surrogate):
 
     @property
     def mean(self) -> Array:
-        """The polynomial's mean under N(0, I), shape (...)."""
+        """The polynomial's mean under the inputs' normal, shape (...)."""
+        self._check_input_distribution()
         return self.coefficients[..., 0][()]
 
     @property
     def variance(self) -> Array:
-        """The polynomial's variance under N(0, I), shape (...)."""
+        """The polynomial's variance under the inputs' normal, shape (...)."""
         return self._compute_term_variances().sum(axis=-1)
 
     @property
@@ -203,8 +219,36 @@ class HermiteSurrogate(Surrogate):
         """The fraction of `variance` due to each axis and its interactions, shape (..., d)."""
         return self._compute_variance_fractions() @ (self.powers > 0)
 
+    def _check_input_distribution(self) -> None:
+        """Raise ValueError if the nodes clearly do not come from the inputs' normal."""
+        if np.ndim(self._error_scales) == 0:  # Quadrature nodes are from it by construction.
+            return
+        u, weights = self._standardise_points(self.nodes), self._weights
+        count = 1 / (weights @ weights)  # The effective sample size.
+        offsets = u - (means := weights @ u)
+        covariance = weights * offsets.T @ offsets
+        deviations = np.sqrt(covariance.diagonal())
+        limit = max(_MOMENT_TOLERANCE, _MAX_Z_SCORE / math.sqrt(count))
+        is_improbable = abs(chdtr(count - 1, count * deviations**2) - 0.5) > 0.5 - _MIN_P_VALUE
+        has_other_scale = is_improbable & (abs(deviations - 1) > _MOMENT_TOLERANCE)
+        if (abs(means) > limit).any() or has_other_scale.any():
+            raise ValueError(
+                f"the moments and Sobol indices assume normal inputs with input_mean={self._mean} "
+                f"and input_scale={self._scale}, but points have mean "
+                f"{self._mean + self._scale * means} and standard deviation "
+                f"{self._scale * deviations}; pass input_mean and input_scale to from_evaluations"
+            )
+        is_correlated = np.triu(abs(covariance) > limit * np.outer(deviations, deviations), 1)
+        if is_correlated.any():
+            raise ValueError(
+                f"the moments and Sobol indices assume independent inputs, but columns "
+                f"{np.argwhere(is_correlated)[0].tolist()} of points are correlated"
+            )
+
+    @ignore_underflow
     def _compute_term_variances(self) -> Array:
         """Return c_α² E[He_α²] = c_α² α! for each term, and zero for the constant."""
+        self._check_input_distribution()
         variances = self.coefficients**2 * _FACTORIALS[self.powers].prod(axis=1)
         variances[..., 0] = 0
         return variances
@@ -250,6 +294,18 @@ def _validate_evaluations(
     return nodes, values, weights / weights.sum()
 
 
+def _validate_normal(mean: ArrayLike, scale: ArrayLike, dimension: int) -> tuple[Array, Array]:
+    """Return copies of `input_mean` and `input_scale`."""
+    means = validate_finite_array("input_mean", mean)
+    scales = validate_finite_array("input_scale", scale)
+    if not {means.shape, scales.shape} <= {(), (dimension,)} or (scales <= 0).any():
+        raise ValueError(
+            f"input_mean and input_scale must each be one number or {dimension} numbers, and "
+            f"input_scale must be positive, not {mean!r} and {scale!r}"
+        )
+    return means.copy(), scales.copy()
+
+
 def _solve_least_squares(nodes: Array, weights: Array, powers: Array) -> tuple[Array, Array]:
     """Return the matrix from values to Hermite coefficients, and the leverage of each node."""
     root_weights = np.sqrt(weights)[:, None]
@@ -260,7 +316,8 @@ def _solve_least_squares(nodes: Array, weights: Array, powers: Array) -> tuple[A
     if rank < len(powers):
         raise ValueError(
             f"points determine only {rank} of the {len(powers)} coefficients of "
-            f"degree={powers.max()}. Reduce degree, add distinct points, or standardise points."
+            f"degree={powers.max()}. Reduce degree, add distinct points, or pass input_mean and "
+            f"input_scale."
         )
     return root_weights * (left / singular_values) @ right / column_scales, (left**2).sum(axis=1)
 
