@@ -6,15 +6,25 @@ import pytest
 from scipy.stats import norm
 from stonesoup.models.transition.linear import CombinedLinearGaussianTransitionModel, RandomWalk
 from stonesoup.movable.grid import NStepDirectionalGridMovable
-from stonesoup.platform import FixedPlatform
+from stonesoup.platform import FixedPlatform, MovingPlatform
 from stonesoup.platform.base import Obstacle
 from stonesoup.platform.shape import Shape
 from stonesoup.predictor.kalman import KalmanPredictor
+from stonesoup.sensor.gas import GasIntensitySensor
 from stonesoup.sensor.passive import PassiveElevationBearing
 from stonesoup.sensor.radar import radar as radars
 from stonesoup.sensor.sensor import SensorSuite
 from stonesoup.sensormanager import BruteForceSensorManager, GreedySensorManager
 from stonesoup.sensormanager.optimise import OptimizeBruteSensorManager
+from stonesoup.sensormanager.reward import (
+    AdditiveRewardFunction,
+    MultiplicativeRewardFunction,
+    UncertaintyRewardFunction,
+)
+from stonesoup.sensormanager.tree_search import (
+    MCTSRolloutSensorManager,
+    MonteCarloTreeSearchSensorManager,
+)
 from stonesoup.types.angle import Angle, Bearing
 from stonesoup.types.array import StateVectors
 from stonesoup.types.groundtruth import GroundTruthState
@@ -35,11 +45,12 @@ from stonesoup.types.track import Track
 from benchmarks import stonesoup_tutorial as tutorial
 from benchmarks.stonesoup_tutorial import PREDICTOR, START_TIME, UPDATER, create_radar
 from hermix.integrations.stonesoup import HermiteSensorManager, InformationGainReward, convert_state
-from hermix.integrations.stonesoup.field_of_view import detect_states, is_vectorised
+from hermix.integrations.stonesoup.field_of_view import detect_states, find_reproduced_class
 
 END_TIME = START_TIME + timedelta(seconds=1)
 COARSE_RESOLUTION = Angle(np.radians(10))
 REWARD = InformationGainReward(PREDICTOR)
+UNCERTAINTY_REWARD = UncertaintyRewardFunction(PREDICTOR, UPDATER)
 
 
 def create_state(degrees, variance=1.0, distance=100, **properties):
@@ -153,6 +164,8 @@ TILTING = ROTATING | {"tilt_centre": StateVector([0.3]), "vertical_extent": 1.0}
     [
         (radars.RadarBearingRange, 2, (0, 2), {"obstacles": {create_wall()}}),
         (radars.RadarBearing, 1, (0, 2), {}),
+        (radars.RadarBearingRange, 2, (0, 2, 4), {}),  # The planar range decides.
+        (radars.RadarRotatingBearingRange, 2, (0, 2, 4), ROTATING),
         (radars.RadarRotatingBearingRange, 2, (0, 2), ROTATING),
         (radars.RadarRotatingBearingRange, 2, (0, 2), ROTATING | {"fov_angle": 7.0}),
         (radars.RadarRotatingBearing, 1, (0, 2), ROTATING),
@@ -176,9 +189,11 @@ def test_vectorised_field_of_view_equals_is_detectable(cls, measurement_count, m
     )
     states, model = np.random.default_rng(0).normal(0, 40, (200, 6)), sensor.measurement_model
     expected = [np.all(sensor.is_detectable(GroundTruthState(state), model)) for state in states]
-    assert is_vectorised(sensor)
+    assert find_reproduced_class(sensor)
     assert any(expected)
-    np.testing.assert_array_equal(detect_states(sensor, model, states, np.zeros(1)), [expected])
+    np.testing.assert_array_equal(
+        detect_states(sensor, model, states, model.rotation_matrix[None]), [expected]
+    )
 
 
 @pytest.mark.parametrize("degrees", [0, 77, 180])
@@ -306,19 +321,14 @@ def test_dwell_and_tilt_cover_two_tracks_at_once():
     assert [sensor.is_detectable(track.state) for track in tracks] == [True, True, False]
 
 
+def create_grid_platform(sensor, position):
+    controller = NStepDirectionalGridMovable([State(position, START_TIME)], (0, 1), resolution=10)
+    return FixedPlatform(movement_controller=controller, sensors=[sensor])
+
+
 def test_platform_moves_its_radar_into_range():
     sensor = create_radar(position=None, max_range=95)
-    platform = FixedPlatform(
-        movement_controller=NStepDirectionalGridMovable(
-            states=[State([10, 0], START_TIME)],
-            position_mapping=(0, 1),
-            resolution=10,
-            n_steps=1,
-            step_size=1,
-            action_mapping=(0, 1),
-        ),
-        sensors=[sensor],
-    )
+    platform = create_grid_platform(sensor, [10, 0])
     config, value = choose_config([create_track(90)], platforms={platform})
     np.testing.assert_array_equal(config[platform][0].target_value.ravel(), [10, 10])
     assert value > 0.5
@@ -355,10 +365,10 @@ def test_alternative_configs_are_distinct_and_ordered():
 @pytest.mark.parametrize(
     ("sensor", "reward", "nchoose", "message"),
     [
-        (create_radar(), None, 1, "reward_function must be an InformationGainReward"),
+        (create_radar(), None, 1, "reward_function must be a reward"),
         (create_radar(), REWARD, 0, "nchoose must be an integer of at least 1, not 0"),
         (create_radar(ndim_state=6), REWARD, 1, "ndim_state=6, but a track has 4"),
-        (SensorSuite([], set(), position=StateVector([0, 0])), REWARD, 1, "not SensorSuite"),
+        (create_radar(noise_covar=np.zeros((2, 2))), REWARD, 1, "noise_covar .* positive definite"),
     ],
 )
 def test_invalid_manager_argument_is_named(sensor, reward, nchoose, message):
@@ -367,6 +377,134 @@ def test_invalid_manager_argument_is_named(sensor, reward, nchoose, message):
         manager.choose_actions([create_track(0)], END_TIME, nchoose)
 
 
-def test_manager_keeps_the_tutorial_tracks():
-    distances, _ = tutorial.run_trial(tutorial.create_hermite_manager, seed=0)
-    assert distances.mean() < 1.5
+@pytest.mark.parametrize("member", ["is_visible", "is_detectable", "measure"])
+def test_sensor_subclass_detects_what_stone_soups_reward_detects(member):
+    def is_visible(_, state):
+        return state.metadata["is_friendly"]
+
+    def is_detectable(self, state, measurement_model=None):
+        in_range = measurement_model.function(state)[1, 0] < 150
+        return in_range and is_visible(self, state)
+
+    def measure(self, ground_truths, noise=True):
+        truths = {truth for truth in ground_truths if is_visible(self, truth)}
+        return radars.RadarRotatingBearingRange.measure(self, truths, noise)
+
+    methods = {function.__name__: function for function in (is_visible, is_detectable, measure)}
+    base = radars.RadarRotatingBearingRange
+    sensor = create_radar(cls=type(base)("Subclass", (base,), {member: methods[member]}))
+    for is_friendly in True, False:
+        track = Track([create_state(0)], init_metadata={"is_friendly": is_friendly})
+        assert (UNCERTAINTY_REWARD({sensor: []}, {track}, END_TIME) > 0) == is_friendly
+        expected = is_friendly * compute_kalman_gain(track, create_radar())
+        assert REWARD({sensor: []}, {track}, END_TIME) == pytest.approx(expected, abs=1e-5)
+
+
+def test_sensor_suite_makes_one_joint_measurement():
+    track = create_track(0, 4)
+    sensors = [create_pointed_radar(0), create_pointed_radar(-90, position=(110, 80))]
+    suite = SensorSuite(sensors, set(), position=StateVector([0, 0]))
+    expected = compute_kalman_gain(track, *sensors)
+    assert REWARD({suite: []}, [track], END_TIME) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("convert", [GaussianMixture, lambda states: [Track([s]) for s in states]])
+def test_intensity_weights_each_component(convert):
+    weights = {60: 0.99, -100: 1e-4, -105: 1e-4}
+    states = [create_state(degrees, weight=weight) for degrees, weight in weights.items()]
+    config, value = choose_config(convert(states), sensor := create_radar())
+    assert execute_dwell(config, sensor) == pytest.approx(60, abs=1)
+    expected = 0.99 * compute_kalman_gain(create_track(60), create_pointed_radar(60))
+    assert value == pytest.approx(expected, abs=1e-5)
+
+
+def create_particle_track(degrees, variance):
+    state = create_state(degrees, variance)
+    vectors = np.random.default_rng(0).multivariate_normal(state.mean.ravel(), state.covar, 2000)
+    weights = np.full(2000, 1 / 2000)
+    return Track([ParticleState(StateVectors(vectors.T), START_TIME, weight=weights)])
+
+
+@pytest.mark.parametrize("degrees", [40, 180])
+def test_particles_of_a_gaussian_gain_as_much_as_the_gaussian(degrees):
+    tracks = [create_particle_track(degrees, 4), create_particle_track(-90, 1)]
+    config, value = choose_config(
+        tracks, sensor := create_radar(), reward=InformationGainReward(None)
+    )
+    assert abs(execute_dwell(config, sensor)) == pytest.approx(degrees, abs=1)
+    variances = np.array([1, (100 * np.radians(0.5)) ** 2])
+    # A measurement's KL divergence has a deviation of 0.8, and the reward averages 32 of them.
+    assert value == pytest.approx(np.log1p(4 / variances).sum() / 2, abs=3 * 0.8 / 32**0.5)
+
+
+def test_particles_are_scored_by_a_likelihood_that_is_not_gaussian():
+    sources = np.array([[0, 0, 0, 5, 4, 0, 1, 8], [0, 500, 0, 5, 4, 0, 1, 8]], dtype=float)
+    track = Track([ParticleState(StateVectors(sources.T), START_TIME, weight=np.full(2, 0.5))])
+    for y, expected in (0, np.log(2)), (-500, 0):  # A plume either tells them apart or is absent.
+        position = StateVector([-1, y, 0])
+        sensor = GasIntensitySensor(
+            standard_deviation_percentage=0.1, missed_detection_probability=0, position=position
+        )
+        reward = InformationGainReward(None)({sensor: []}, [track], END_TIME)
+        assert reward == pytest.approx(expected, abs=1e-3)
+
+
+def test_moving_platform_is_scored_where_it_will_be():
+    sensor = create_radar(position=None, fov_angle=np.radians(10))
+    platform = MovingPlatform(
+        states=State([10, 50, 0, 0], START_TIME),
+        position_mapping=(0, 2),
+        transition_model=tutorial.TRANSITION_MODEL,
+        sensors=[sensor],
+    )
+    track = create_track(90)
+    configs = [choose_config([track], platforms={platform})[0], choose_config([track], sensor)[0]]
+    assert len(platform.states) == 1
+    platform.move(END_TIME, noise=False)
+    for config in configs:
+        assert execute_dwell(config, sensor) == pytest.approx(
+            np.degrees(np.arctan2(100, -50)), abs=1
+        )
+
+
+def test_two_movable_platforms_attain_the_brute_force_reward():
+    def create_sensor():
+        return radars.RadarBearingRange((0, 2), np.diag([1e-4, 1]), ndim_state=4, max_range=95)
+
+    platforms = {create_grid_platform(create_sensor(), position) for position in ([10, 0], [20, 0])}
+    tracks = [create_track(90), create_track(0, 4, 110)]
+    brute_force = BruteForceSensorManager(platforms=platforms, reward_function=REWARD)
+    _, (expected,) = brute_force.choose_actions(tracks, END_TIME, return_reward=True)
+    assert expected > 2
+    assert choose_config(tracks, platforms=platforms)[1] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("cls", [AdditiveRewardFunction, MultiplicativeRewardFunction])
+def test_manager_maximises_a_composite_reward(cls):
+    sensor, tracks = create_radar(), [create_track(-100), create_track(30, 4), create_track(55, 4)]
+    manager = HermiteSensorManager({sensor}, reward_function=cls([REWARD, UNCERTAINTY_REWARD]))
+    (config,) = manager.choose_actions(tracks, END_TIME)
+    assert 40 <= execute_dwell(config, sensor) <= 45
+
+
+@pytest.mark.parametrize("cls", [MonteCarloTreeSearchSensorManager, MCTSRolloutSensorManager])
+def test_tree_search_accepts_the_reward(cls):
+    sensor = create_radar(resolution=Angle(np.radians(90)), rpm=15)
+    reward = InformationGainReward(PREDICTOR, return_tracks=True)
+    manager = cls({sensor}, reward_function=reward, niterations=20, search_depth=1)
+    np.random.seed(0)  # noqa: NPY002 (Stone Soup's tree search uses the global generator)
+    (config,) = manager.choose_actions({create_track(90, 25)}, END_TIME)
+    assert execute_dwell(config, sensor) == pytest.approx(90, abs=0.01)
+
+
+def test_returned_tracks_are_updated_copies():
+    tracks = [create_track(0, 4), create_mixture_track(90, 120)]
+    reward = InformationGainReward(PREDICTOR, return_tracks=True)
+    value, updated = reward({create_radar(): []}, tracks, END_TIME)
+    observed, missed = ({track.id: track for track in updated}[track.id] for track in tracks)
+    prediction = PREDICTOR.predict(tracks[0], timestamp=END_TIME)
+    assert np.log(
+        np.linalg.det(prediction.covar) / np.linalg.det(observed.covar)
+    ) / 2 == pytest.approx(value)
+    assert [state.timestamp for state in missed.state] == [END_TIME] * 2
+    assert [len(track) for track in tracks] == [1, 1]

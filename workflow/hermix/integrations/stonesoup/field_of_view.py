@@ -1,90 +1,77 @@
-"""Which states a Stone Soup sensor detects, evaluated for many states at once."""
+"""The fields of view of Stone Soup's own sensors, for many states and rotations at once."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
 from stonesoup.sensor.passive import PassiveElevationBearing
 from stonesoup.sensor.radar import radar
-from stonesoup.sensor.sensor import SimpleSensor
+from stonesoup.sensor.sensor import Sensor
 from stonesoup.types.array import StateVectors
-from stonesoup.types.groundtruth import GroundTruthState
 from stonesoup.types.state import ParticleState
 
 from hermix._typing import Array
 
-# The `is_detectable` methods that this module reproduces. Most of them take one state per call.
-_ROTATING_PLANAR_RADARS = radar.RadarRotatingBearingRange, radar.RadarRotatingBearing
-_OCCLUDED_SENSORS = radar.RadarBearingRange, radar.RadarBearing, *_ROTATING_PLANAR_RADARS
-_AZIMUTH_LIMITED_SENSORS = radar.RadarRotatingElevationBearingRange, *_ROTATING_PLANAR_RADARS
-_VECTORISED_SENSORS = (
-    *_OCCLUDED_SENSORS,
+TILTING_RADAR = radar.RadarRotatingElevationBearingRange
+ROTATING_RADARS = radar.RadarRotatingBearingRange, radar.RadarRotatingBearing, TILTING_RADAR
+_OCCLUDED_SENSORS = radar.RadarBearingRange, radar.RadarBearing, *ROTATING_RADARS[:2]
+_PLANAR_SENSORS = *_OCCLUDED_SENSORS, radar.RadarBearingRangeRate2D
+_REPRODUCED_SENSORS = (
+    *_PLANAR_SENSORS,
+    TILTING_RADAR,
     radar.RadarElevationBearingRange,
-    radar.RadarRotatingElevationBearingRange,
     radar.RadarBearingRangeRate,
-    radar.RadarBearingRangeRate2D,
     radar.RadarElevationBearingRangeRate,
     PassiveElevationBearing,
 )
+_REPRODUCED_MEMBERS = "measure", "is_detectable", "is_visible", "measurement_model"
+_CHUNK_ELEMENTS = 2**15  # Pairs of a rotation and a state, whose temporaries then stay in cache.
 
 
-def is_vectorised(sensor: SimpleSensor) -> bool:
-    """Return whether `detect_states` handles `sensor` without a Python call for each state."""
-    return _has_member_of(sensor, "is_detectable", _VECTORISED_SENSORS)
+def find_reproduced_class(sensor: Sensor) -> type | None:
+    """Return the Stone Soup class whose detections `sensor` inherits unchanged, if there is one."""
+    is_patched = not vars(sensor).keys().isdisjoint(_REPRODUCED_MEMBERS)
+    return None if is_patched else _find_base_class(type(sensor))
 
 
-def is_rotation_invariant(sensor: SimpleSensor) -> bool:
-    """Return whether a change of `dwell_centre` only subtracts that change from every bearing."""
-    return (
-        all(
-            _has_member_of(sensor, name, _ROTATING_PLANAR_RADARS)
-            for name in ("is_detectable", "measurement_model", "act")
-        )
-        and not np.asarray(sensor.orientation, dtype=float)[:2].any()
-    )
+@cache
+def _find_base_class(sensor_class: type) -> type | None:
+    for cls in _REPRODUCED_SENSORS:
+        if all(getattr(sensor_class, n, None) is getattr(cls, n) for n in _REPRODUCED_MEMBERS):
+            return cls
+    return None
 
 
-def compute_local_positions(model: Any, states: Array) -> Array:
-    """Return the positions (..., 2 or 3) of `states` (..., n) in a measurement model's frame."""
-    axis_count = len(model.mapping)
-    origin = np.asarray(model.translation_offset, dtype=float)[:axis_count, 0]
-    rotation = np.asarray(model.rotation_matrix, dtype=float)[:axis_count, :axis_count]
-    return (states[..., list(model.mapping)] - origin) @ rotation.T
+def compute_offsets(sensor: Sensor, model: Any, states: Array) -> Array:
+    """Return the positions (3, N) of `states` (N, n) from the sensor. A planar sensor has z = 0."""
+    axis_count = 2 if find_reproduced_class(sensor) in _PLANAR_SENSORS else 3
+    origin = np.asarray(model.translation_offset, dtype=float)[:axis_count]
+    offsets = np.zeros((3, len(states)))
+    offsets[:axis_count] = states.T[list(model.mapping[:axis_count])] - origin
+    return offsets
 
 
-def detect_states(
-    sensor: SimpleSensor,
-    model: Any,
-    states: Array,
-    rotations: Array,
-) -> Array:
-    """Return which `states` (N, n) are detectable after each of A `rotations`, shape (A, N).
+def detect_states(sensor: Any, model: Any, states: Array, rotations: Array) -> Array:
+    """Return which `states` (N, n) are detectable, shape (A, N).
 
-    `model` is the sensor's measurement model. `rotations` are added to its dwell centre, and must
-    be [0] unless `is_rotation_invariant(sensor)`.
+    `model` is the sensor's measurement model, and each of `rotations` (A, 3, 3) stands in for its
+    rotation matrix. `find_reproduced_class(sensor)` must not be None.
     """
-    if not is_vectorised(sensor):
-        truths = [GroundTruthState(state, timestamp=sensor.timestamp) for state in states]
-        return np.array([[np.all(sensor.is_detectable(truth)) for truth in truths]])
-    positions = compute_local_positions(model, states)
-    ranges = np.linalg.norm(positions, axis=1)
-    is_detectable = ranges <= getattr(sensor, "max_range", math.inf)
-    if _has_member_of(sensor, "is_detectable", _OCCLUDED_SENSORS) and sensor.obstacles:
+    cls, offsets = find_reproduced_class(sensor), compute_offsets(sensor, model, states)
+    is_detectable = np.empty((len(rotations), len(states)), dtype=bool)
+    step = max(_CHUNK_ELEMENTS // len(states), 1)
+    for first in range(0, len(rotations), step):
+        x, y, z = rotations[first : first + step].swapaxes(0, 1) @ offsets
+        horizontal_ranges = np.sqrt(x * x + y * y)
+        ranges = horizontal_ranges if cls in _PLANAR_SENSORS else np.linalg.norm(offsets, axis=0)
+        chunk = is_detectable[first : first + step]
+        chunk[:] = ranges <= getattr(sensor, "max_range", math.inf)
+        if cls in ROTATING_RADARS:  # Comparing cosines needs no wrapping of angles.
+            chunk &= x >= math.cos(min(float(sensor.fov_angle) / 2, math.pi)) * horizontal_ranges
+        if cls is TILTING_RADAR:
+            chunk &= abs(z) <= math.sin(min(float(sensor.vertical_extent), math.pi) / 2) * ranges
+    if cls in _OCCLUDED_SENSORS and sensor.obstacles:
         particles = ParticleState(StateVectors(states.T), log_weight=np.zeros(len(states)))
         is_detectable &= sensor.is_visible(particles)
-    if not _has_member_of(sensor, "is_detectable", _AZIMUTH_LIMITED_SENSORS):
-        return is_detectable[None]
-    horizontal_ranges = np.hypot(positions[:, 0], positions[:, 1])
-    if positions.shape[1] == 3:
-        elevations = np.arctan2(positions[:, 2], horizontal_ranges)
-        is_detectable &= abs(elevations) <= float(sensor.vertical_extent) / 2
-    # Comparing cosines needs no wrapping of angles.
-    boresights = np.stack([np.cos(rotations), np.sin(rotations)], axis=1)
-    min_cosine = math.cos(min(float(sensor.fov_angle) / 2, math.pi))
-    return is_detectable & (boresights @ positions[:, :2].T >= min_cosine * horizontal_ranges)
-
-
-def _has_member_of(sensor: SimpleSensor, name: str, classes: tuple[type, ...]) -> bool:
-    """Return whether the sensor's class has member `name` of one of `classes`, not overridden."""
-    member = getattr(type(sensor), name, None)
-    return any(member is getattr(cls, name) for cls in classes)
+    return is_detectable

@@ -1,35 +1,35 @@
 """A Stone Soup sensor manager that maximises the expected information gain."""
 
+import itertools
 from collections.abc import Collection
 from datetime import datetime
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from stonesoup.base import Property
 from stonesoup.sensor.sensor import Sensor
 from stonesoup.sensormanager import SensorManager
 from stonesoup.types.track import Track
 
-from hermix.integrations.stonesoup.reward import InformationGainReward
 from hermix.integrations.stonesoup.search import ActionSearch
 
 _MAX_SWEEP_COUNT = 4
 
 
 class HermiteSensorManager(SensorManager):
-    """A sensor manager that maximises an `InformationGainReward`, predicting each track once.
+    """A sensor manager that optimises its sensors and platforms in turn, each given the others.
 
-    Every dwell centre that a rotating planar radar can reach is scored in one batch. Other
-    real-valued actions are chosen by `hermix.minimise_objective`, starting from the directions of
-    the tracks, and discrete actions are enumerated. Several sensors and platforms are optimised in
-    turn, each given the actions of the others, so the cost is not exponential in their number.
+    With an `InformationGainReward`, each track is predicted once, and every dwell and tilt that a
+    rotating radar can reach is scored in one batch. Other real-valued actions, if there are more
+    than 64, are chosen by `hermix.minimise_objective`, starting from the directions of the tracks.
+    All remaining actions are enumerated.
 
     Parameters
     ----------
-    sensors : set of SimpleSensor
+    sensors : set of Sensor
     platforms : set of Platform
-    reward_function : InformationGainReward
+    reward_function : callable
+        An `InformationGainReward`, or any other Stone Soup reward, such as a composite one.
     take_sensors_from_platforms : bool
         Whether to manage the sensors of `platforms` too.
 
@@ -41,6 +41,7 @@ class HermiteSensorManager(SensorManager):
     >>> from stonesoup.predictor.kalman import KalmanPredictor
     >>> from stonesoup.sensor.radar.radar import RadarRotatingBearingRange
     >>> from stonesoup.types.state import GaussianState, StateVector
+    >>> from hermix.integrations.stonesoup import InformationGainReward
     >>> radar = RadarRotatingBearingRange(
     ...     position_mapping=(0, 1), noise_covar=np.diag([1e-4, 1]), position=StateVector([0, 0]),
     ...     dwell_centre=StateVector([0.0]), rpm=60, fov_angle=np.radians(30),
@@ -53,8 +54,6 @@ class HermiteSensorManager(SensorManager):
     >>> round(config[radar][0].target_value.degrees)
     90
     """
-
-    reward_function: InformationGainReward = Property(default=None, doc="The reward to maximise.")
 
     def choose_actions(
         self,
@@ -69,7 +68,7 @@ class HermiteSensorManager(SensorManager):
         Parameters
         ----------
         tracks : collection of Track
-            Their latest states are Gaussians or Gaussian mixtures.
+            Their latest states are Gaussians, Gaussian mixtures or particles.
         timestamp : datetime
             The time at which the actions end and the sensors measure.
         nchoose : int
@@ -86,33 +85,33 @@ class HermiteSensorManager(SensorManager):
         Raises
         ------
         ValueError
-            If `reward_function` is not an `InformationGainReward`, `nchoose` is not a positive
-            integer, a track is not Gaussian, or a sensor is not a `SimpleSensor`.
+            If `reward_function` is missing, `nchoose` is not a positive integer, or a track has
+            another kind of state or does not match a sensor's model.
         hermix.ToleranceError
             If the entropy of a mixture cannot be computed to within the reward's `tol`.
         """
-        if not isinstance(self.reward_function, InformationGainReward):
+        if not callable(self.reward_function):
             raise ValueError(
-                "reward_function must be an InformationGainReward, not "
-                f"{type(self.reward_function).__name__}"
+                "reward_function must be a reward, such as InformationGainReward(predictor), not "
+                f"{self.reward_function!r}"
             )
         if not (isinstance(nchoose, Integral) and nchoose >= 1):
             raise ValueError(f"nchoose must be an integer of at least 1, not {nchoose!r}")
         actionables = sorted(self.actionables, key=_compute_sort_key)
-        controllable = [actionable for actionable in actionables if actionable.actions(timestamp)]
-        predicted_tracks = self.reward_function.predict_tracks(tracks, timestamp, self.sensors)
-        search = ActionSearch(actionables, predicted_tracks, timestamp, self.reward_function.tol)
-
-        pending, choices = list(controllable), []
-        for _sweep in range(_MAX_SWEEP_COUNT):
-            for actionable in controllable:
-                if actionable in pending:
-                    previous_reward = choices[0].reward if choices else -np.inf
-                    choices = search.select_actions(actionable, nchoose)
-                    if choices[0].reward > previous_reward + self.reward_function.tol:
-                        pending = list(controllable)
-                    pending.remove(actionable)
-        choices = choices or [search.score_current_config()]
+        search = ActionSearch(actionables, tracks, timestamp, self.reward_function)
+        tol = getattr(self.reward_function, "tol", 0)  # A smaller improvement starts no new sweep.
+        choices, pending = [search.create_initial_choice()], list(search.generators)
+        for sweep, actionable in itertools.product(range(_MAX_SWEEP_COUNT), search.generators):
+            if actionable in pending:
+                candidates = search.select_actions(choices[0], actionable, nchoose)
+                improvement = candidates[0].reward - choices[0].reward
+                if improvement > tol:
+                    pending = list(search.generators)
+                if sweep == 0 or improvement >= 0:
+                    choices = candidates
+                pending.remove(actionable)
+        if not search.generators:
+            choices = [search.score_choice(choices[0])]
         configs = [choice.config for choice in choices]
         rewards = np.array([choice.reward for choice in choices])
         return (configs, rewards) if return_reward else configs

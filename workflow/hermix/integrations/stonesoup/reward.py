@@ -1,30 +1,37 @@
 """A Stone Soup reward function: the expected reduction in the tracks' entropy."""
 
 import copy
-from collections.abc import Collection, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
 from stonesoup.base import Property
 from stonesoup.predictor import Predictor
-from stonesoup.sensor.sensor import Sensor, SimpleSensor
+from stonesoup.sensor.sensor import Sensor
 from stonesoup.sensormanager.reward import RewardFunction
+from stonesoup.types.detection import TrueDetection
+from stonesoup.types.groundtruth import GroundTruthState
+from stonesoup.types.hypothesis import SingleHypothesis
+from stonesoup.types.mixture import GaussianMixture
+from stonesoup.types.state import ParticleState
 from stonesoup.types.track import Track
+from stonesoup.updater.kalman import ExtendedKalmanUpdater
+from stonesoup.updater.particle import ParticleUpdater
 
-from hermix.integrations.stonesoup.field_of_view import is_vectorised
-from hermix.integrations.stonesoup.gain import (
+from hermix.integrations.stonesoup.actions import Config, list_sensors, predict_sensors
+from hermix.integrations.stonesoup.field_of_view import find_reproduced_class
+from hermix.integrations.stonesoup.gain import compute_gain
+from hermix.integrations.stonesoup.observations import Observation, observe_tracks
+from hermix.integrations.stonesoup.states import (
     PredictedTrack,
-    build_observations,
-    compute_gain,
-    sample_belief,
+    list_tracks,
+    predict_components,
+    predict_track,
 )
-from hermix.integrations.stonesoup.states import predict_belief
-
-type Config = Mapping[Any, Sequence[Any]]
-"""The actions of each sensor or platform."""
 
 _VECTORISED_SAMPLE_COUNT = 512
-_SCALAR_SAMPLE_COUNT = 32  # Each costs one call of `is_detectable`.
+_SCALAR_SAMPLE_COUNT = 32  # Each is one truth passed to the sensor's `measure`.
 
 
 class InformationGainReward(RewardFunction):
@@ -32,18 +39,24 @@ class InformationGainReward(RewardFunction):
 
     Each Gaussian component is detected with the probability that it lies in the field of view,
     and is measured through the sensor's model, linearised at its mean. As in a Kalman tracker, a
-    miss reweights the components of a mixture but does not reshape them. Association is assumed
-    to be known, and clutter is ignored.
+    miss reweights the components of a mixture but does not reshape them. Particles gain the mean
+    KL divergence of their updated weights, times the probability of a detection. Each track's gain
+    is weighted by its existence. Association is assumed to be known, and clutter is ignored.
 
     Parameters
     ----------
-    predictor : Predictor
-        Predicts each Gaussian component to the time of the measurement.
+    predictor : Predictor or None
+        Predicts each Gaussian component, or the particles, to the time of the measurement. None
+        suits states that are constant or already predicted.
     tol : float
         The absolute error allowed in each track's entropy integrals, in nats.
     sample_count : int, optional
         The Sobol points per component with which its detection probability is estimated: a power
-        of two. The default is 512, or 32 if a sensor defines its own `is_detectable`.
+        of two. The default is 512, or 32 if a sensor is not Stone Soup's own or overrides what it
+        detects.
+    return_tracks : bool
+        Return the reward and the updated tracks, as Stone Soup's tree-search managers require.
+        Each update is by a noise-free measurement of the mean, as in Stone Soup's own rewards.
 
     Examples
     --------
@@ -61,67 +74,86 @@ class InformationGainReward(RewardFunction):
     1.386
     """
 
-    predictor: Predictor = Property(doc="Predicts each Gaussian component of a track.")
+    predictor: Predictor = Property(doc="Predicts each component of a track.")
     tol: float = Property(default=1e-2, doc="The error allowed in each track's entropy, in nats.")
     sample_count: int = Property(default=None, doc="The Sobol points per Gaussian component.")
+    return_tracks: bool = Property(default=False, doc="Whether to return the updated tracks too.")
 
     def __call__(
         self, config: Config, tracks: Collection[Track], metric_time: datetime, *_: Any, **__: Any
-    ) -> float:
+    ) -> Any:
         """Return the reward of one configuration. No argument is modified.
 
         Parameters
         ----------
         config : mapping from sensor or platform to its sequence of actions
-        tracks : collection of Track
-            Their latest states are Gaussians or Gaussian mixtures.
+        tracks : collection of Track, or GaussianMixture
+            Their latest states are Gaussians, Gaussian mixtures or particles. A `GaussianMixture`
+            in place of the collection is a GM-PHD intensity: each component is a weighted target.
         metric_time : datetime
             The time at which the actions end and the sensors measure.
 
         Returns
         -------
-        float
+        float, or a tuple of it and a set of Track if `return_tracks` is set
 
         Raises
         ------
         ValueError
-            If a track is not Gaussian, or a sensor is not a `SimpleSensor`.
+            If a track has another kind of state, or does not match a sensor's model.
         hermix.ToleranceError
             If the entropy of a mixture cannot be computed to within `tol`.
         """
-        sensors = apply_actions(config, metric_time).values()
-        predicted_tracks = self.predict_tracks(tracks, metric_time, sensors)
-        observations = [build_observations(sensor, predicted_tracks) for sensor in sensors]
-        return sum(
-            compute_gain(track, track_observations, self.tol).item()
-            for track, *track_observations in zip(predicted_tracks, *observations, strict=True)
+        sensors = predict_sensors(config, list_sensors(config), metric_time)
+        predicted = self.predict_tracks(tracks, metric_time, sensors)
+        reward = self.sum_gains(
+            predicted, [observe_tracks(sensor, predicted, metric_time) for sensor in sensors]
         )
+        if not self.return_tracks:
+            return reward
+        return reward, {
+            self._update_track(track, sensors, metric_time) for track in list_tracks(tracks)
+        }
 
     def predict_tracks(
         self, tracks: Collection[Track], timestamp: datetime, sensors: Collection[Sensor]
     ) -> list[PredictedTrack]:
         """Predict each track to `timestamp`, and sample it as finely as `sensors` allow."""
-        for sensor in sensors:
-            if not isinstance(sensor, SimpleSensor):
-                raise ValueError(
-                    "each sensor must be a SimpleSensor, which has is_detectable and a "
-                    f"measurement_model, not {type(sensor).__name__}"
-                )
         sample_count = self.sample_count
         if sample_count is None:
-            are_vectorised = all(map(is_vectorised, sensors))
+            are_vectorised = all(map(find_reproduced_class, sensors))
             sample_count = _VECTORISED_SAMPLE_COUNT if are_vectorised else _SCALAR_SAMPLE_COUNT
         return [
-            sample_belief(predict_belief(self.predictor, track, timestamp), sample_count)
-            for track in tracks
+            predict_track(self.predictor, track, timestamp, sample_count)
+            for track in list_tracks(tracks)
         ]
 
+    def sum_gains(
+        self, tracks: Sequence[PredictedTrack], by_sensor: Iterable[list[list[Observation]]]
+    ) -> float:
+        """Return the reward, from each sensor's observations of each track."""
+        pairs = zip(tracks, group_by_track(len(tracks), by_sensor), strict=True)
+        return float(sum(compute_gain(*pair, self.tol).item() for pair in pairs))
 
-def apply_actions(config: Config, timestamp: datetime) -> dict[Sensor, Sensor]:
-    """Map each sensor of `config` to a copy that has acted, with its platform, to `timestamp`."""
-    memo: dict[int, Any] = {}  # Keeps each copied sensor mounted on its copied platform.
-    copies = {actionable: copy.deepcopy(actionable, memo) for actionable in config}
-    for actionable, actions in config.items():
-        copies[actionable].add_actions(actions)
-        copies[actionable].act(timestamp, noise=False)
-    return {key: value for key, value in copies.items() if isinstance(key, Sensor)}
+    def _update_track(self, track: Any, sensors: Sequence[Sensor], timestamp: datetime) -> Track:
+        track = copy.copy(track) if isinstance(track, Track) else Track([track])
+        states = predict_components(self.predictor, track, timestamp)
+        updater = (
+            ParticleUpdater if isinstance(states[0], ParticleState) else ExtendedKalmanUpdater
+        )(None)
+        for index, sensor in itertools.product(range(len(states)), sensors):
+            truth = GroundTruthState(states[index].mean, timestamp, metadata=track.metadata)
+            for detection in sensor.measure({truth}, noise=False):
+                if isinstance(detection, TrueDetection):
+                    states[index] = updater.update(SingleHypothesis(states[index], detection))
+        is_mixture = isinstance(track.state, GaussianMixture)
+        track.append(GaussianMixture(states) if is_mixture else states[0])
+        return track
+
+
+def group_by_track(
+    track_count: int, by_sensor: Iterable[list[list[Observation]]]
+) -> list[list[Observation]]:
+    """Return all sensors' observations of each track."""
+    sensors = list(by_sensor)
+    return [[item for lists in sensors for item in lists[index]] for index in range(track_count)]

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,25 +12,24 @@ from stonesoup.sensor.action.base import AngleActionsGenerator
 from stonesoup.sensor.action.dwell_action import DwellActionsGenerator
 from stonesoup.sensor.action.tilt_action import TiltActionsGenerator
 from stonesoup.sensor.sensor import Sensor
-from stonesoup.sensormanager.action import RealNumberActionGenerator
+from stonesoup.sensormanager.action import ActionGenerator, RealNumberActionGenerator
 
 import hermix
 from hermix._typing import Array
-from hermix.integrations.stonesoup.field_of_view import (
-    compute_local_positions,
-    is_rotation_invariant,
+from hermix.integrations.stonesoup.actions import (
+    Config,
+    create_action,
+    list_sensors,
+    predict_sensors,
 )
-from hermix.integrations.stonesoup.gain import (
-    Observation,
-    PredictedTrack,
-    build_observations,
-    compute_gain,
-)
-from hermix.integrations.stonesoup.reward import Config, apply_actions
+from hermix.integrations.stonesoup.observations import Observation, observe_tracks
+from hermix.integrations.stonesoup.reward import InformationGainReward, group_by_track
+from hermix.integrations.stonesoup.states import list_components, list_tracks
+from hermix.integrations.stonesoup.steering import RadarSteering, is_steerable
 
+_MAX_ENUMERATED_COUNT = 64  # More real-valued actions than this go to the optimiser.
 _EVALUATIONS_PER_AXIS = 15  # Besides the candidates.
 _MAX_CANDIDATE_COUNT = 200
-_TIE_TOLERANCE = 1e-9  # In nats, and in steps of a generator's resolution.
 
 
 class Choice(NamedTuple):
@@ -38,149 +37,161 @@ class Choice(NamedTuple):
 
     config: Config
     reward: float
+    observations: Mapping[Sensor, list[list[Observation]]]  # By the sensors chosen so far.
 
 
 class ActionSearch:
-    """Coordinate ascent on the reward, starting from every default action."""
+    """The steps of coordinate ascent on a reward.
+
+    For an `InformationGainReward`, the tracks are predicted once, and only the sensors that an
+    action affects observe them again. Any other reward is called for each configuration.
+
+    Attributes
+    ----------
+    generators : dict
+        The action generators of each sensor or platform that has any.
+    """
 
     def __init__(
-        self,
-        actionables: Sequence[Any],
-        tracks: Sequence[PredictedTrack],
-        timestamp: datetime,
-        tol: float,
+        self, actionables: Sequence[Any], tracks: Any, timestamp: datetime, reward: Any
     ) -> None:
-        self._tracks, self._timestamp, self._tol = tracks, timestamp, tol
-        self._config: Config = dict.fromkeys(actionables, ())
-        self._sensors = [item for item in actionables if isinstance(item, Sensor)]
-        self._observations: dict[Sensor, list[Observation]] = {}  # A cache, for `_config`.
-
-    def select_actions(self, actionable: Any, choice_count: int) -> list[Choice]:
-        """Set the best actions of `actionable`, and return the best choices in order."""
-        generators = sorted(actionable.actions(self._timestamp), key=lambda item: item.attribute)
-        if len(generators) == 1 and is_rotation_invariant(actionable):
-            choices = self._score_rotations(actionable, generators[0], choice_count)
-        else:
-            # The current actions compete too, so that no sweep lowers the reward.
-            choices = [self.score_current_config()] if self._config[actionable] else []
-            if all(isinstance(generator, RealNumberActionGenerator) for generator in generators):
-                choices += self._search_real_actions(actionable, generators)
-            else:
-                options = itertools.product(*generators)
-                choices += [self._score_actions(actionable, actions) for actions in options]
-            choices.sort(key=lambda choice: -choice.reward)
-        self._set_config(choices[0].config, actionable)
-        return choices[:choice_count]
-
-    def score_current_config(self) -> Choice:
-        """Return the current actions, and their reward."""
-        return Choice(self._config, self._compute_gains({}).sum())
-
-    def _list_affected_sensors(self, actionable: Any) -> list[Sensor]:
-        mounted = [actionable] if isinstance(actionable, Sensor) else actionable.sensors
-        return [sensor for sensor in self._sensors if sensor in mounted]
-
-    def _predict_sensors(self, config: Config, sensors: Sequence[Sensor]) -> dict[Sensor, Sensor]:
-        """Apply the actions that `config` has for `sensors` and for their platforms."""
-        relevant_config = {
-            actionable: actions
-            for actionable, actions in config.items()
-            if any(sensor in sensors for sensor in self._list_affected_sensors(actionable))
+        self._actionables, self._tracks = actionables, tracks
+        self._timestamp, self._reward = timestamp, reward
+        self.generators = {
+            actionable: sorted(generators, key=lambda generator: generator.attribute)
+            for actionable in actionables
+            if (generators := actionable.actions(timestamp))
         }
-        return apply_actions(relevant_config, self._timestamp)
+        self._is_information_gain = type(reward).__call__ is InformationGainReward.__call__
+        if self._is_information_gain:
+            self._predicted = reward.predict_tracks(tracks, timestamp, list_sensors(actionables))
+        self._options: dict[Any, list[tuple[Any, ...]] | None] = {}
+        # By sensor and by the identity of its platform's actions, which each entry keeps alive.
+        self._steerings: dict[tuple[Any, ...], tuple[Config, RadarSteering | None]] = {}
 
-    def _compute_gains(self, replacements: dict[Sensor, list[Observation]]) -> Array:
-        """Return the gains (tracks, actions), with the observations of some sensors replaced."""
-        for sensor in self._sensors:
-            if sensor not in replacements and sensor not in self._observations:
-                predicted_sensor = self._predict_sensors(self._config, [sensor])[sensor]
-                self._observations[sensor] = build_observations(predicted_sensor, self._tracks)
-        observations = (self._observations | replacements).values()
-        gains = [
-            compute_gain(track, track_observations, self._tol)
-            for track, *track_observations in zip(self._tracks, *observations, strict=True)
-        ]
-        return np.array(np.broadcast_arrays(*gains)) if gains else np.zeros((0, 1))
+    def create_initial_choice(self) -> Choice:
+        """Return the default actions. A sensor with actions observes nothing until it is chosen."""
+        config: Config = {
+            actionable: tuple(map(_get_default_action, self.generators.get(actionable, ())))
+            for actionable in self._actionables
+        }
+        sensors = [item for item in list_sensors(self._actionables) if item not in self.generators]
+        return Choice(config, -math.inf, self._observe_tracks(config, sensors))
 
-    def _set_config(self, config: Config, changed_actionable: Any) -> None:
-        self._config = config
-        for sensor in self._list_affected_sensors(changed_actionable):
-            self._observations.pop(sensor, None)
-
-    def _score_actions(self, actionable: Any, actions: Sequence[Any]) -> Choice:
-        """Set and score `actions`. A platform's sensors are optimised for each move."""
-        self._set_config({**self._config, actionable: tuple(actions)}, actionable)
-        choice = None
-        for sensor in self._list_affected_sensors(actionable):
-            if sensor is not actionable and sensor.actions(self._timestamp):
-                (choice,) = self.select_actions(sensor, choice_count=1)
-        return choice or self.score_current_config()
-
-    def _score_rotations(
-        self, sensor: Sensor, generator: DwellActionsGenerator, choice_count: int
-    ) -> list[Choice]:
-        """Score every reachable dwell centre in one batch, and return the best."""
-        centred_rotations, iterated_rotations = _list_rotations(generator)
-        rotations = np.concatenate([centred_rotations, iterated_rotations])
-        initial_value = float(generator.initial_value)
-        hold_action = _create_action(generator, initial_value)  # The default action rotates.
-        unrotated = self._predict_sensors({**self._config, sensor: [hold_action]}, [sensor])[sensor]
-        gains = self._compute_gains(
-            {sensor: build_observations(unrotated, self._tracks, rotations)}
+    def score_choice(self, choice: Choice) -> Choice:
+        """Return `choice` with its reward."""
+        if self._is_information_gain:
+            reward = self._reward.sum_gains(self._predicted, choice.observations.values())
+        else:
+            reward = self._reward(choice.config, self._tracks, self._timestamp)
+        # A reward with `return_tracks` gives a pair.
+        return choice._replace(
+            reward=np.asarray(reward[0] if isinstance(reward, tuple) else reward).item()
         )
-        rewards = np.broadcast_to(gains.sum(axis=0), rotations.shape)
 
-        # A hard field of view gives plateaus. Of equal rewards, prefer the dwell that is centred on
-        # the tracks that it observes, or else nearest to tracks that are out of reach.
-        model, alignments = unrotated.measurement_model, np.zeros(len(rotations))
-        for track, track_gains in zip(self._tracks, gains, strict=True):
-            x, y = compute_local_positions(model, track.belief.means).T
-            cosines = np.cos(np.arctan2(y, x) - rotations[:, None]) @ track.belief.weights
-            alignments += (track_gains - track_gains.min() + _TIE_TOLERANCE) * cosines
-        order = np.lexsort([-alignments, np.round((rewards.max() - rewards) / _TIE_TOLERANCE)])
-        choices = []
-        for index in order[:choice_count]:
-            if index < len(centred_rotations):
-                action = _create_action(generator, initial_value + rotations[index])
+    def select_actions(self, current: Choice, actionable: Any, choice_count: int) -> list[Choice]:
+        """Return the best choices, in order, that differ from `current` in `actionable`."""
+        if steering := self._prepare_steering(current.config, actionable):
+            return self._steer_radar(current, actionable, steering, choice_count)
+
+        def score_actions(actions: Sequence[Any]) -> Choice:
+            return self._score_actions(current, actionable, tuple(actions))
+
+        if actionable not in self._options:  # Listed once, since a generator may be random.
+            self._options[actionable] = _list_options(self.generators[actionable])
+        if (options := self._options[actionable]) is not None:
+            choices = list(map(score_actions, options))
+        else:
+            candidates = self._list_candidates(current.config, actionable)
+            choices = _optimise_actions(score_actions, self.generators[actionable], candidates)
+        return sorted(choices, key=lambda choice: -choice.reward)[:choice_count]
+
+    def _observe_tracks(
+        self, config: Config, sensors: Sequence[Sensor]
+    ) -> dict[Sensor, list[list[Observation]]]:
+        if not self._is_information_gain:
+            return {}
+        predicted_sensors = predict_sensors(config, sensors, self._timestamp)
+        return {
+            sensor: observe_tracks(predicted, self._predicted, self._timestamp)
+            for sensor, predicted in zip(sensors, predicted_sensors, strict=True)
+        }
+
+    def _score_actions(self, current: Choice, actionable: Any, actions: Sequence[Any]) -> Choice:
+        """Score the `actions` of one actionable. A platform's sensors are steered for each move."""
+        config, affected = {**current.config, actionable: actions}, list_sensors([actionable])
+        steered = [item for item in affected if item is not actionable and item in self.generators]
+        observations = {s: value for s, value in current.observations.items() if s not in affected}
+        observations |= self._observe_tracks(config, [s for s in affected if s not in steered])
+        choice = Choice(config, -math.inf, observations)
+        for sensor in steered:
+            (choice,) = self.select_actions(choice, sensor, choice_count=1)
+        return choice if steered else self.score_choice(choice)
+
+    def _prepare_steering(self, config: Config, sensor: Any) -> RadarSteering | None:
+        if not (self._is_information_gain and isinstance(sensor, Sensor)):
+            return None
+        moves = {
+            item: actions
+            for item, actions in config.items()
+            if not isinstance(item, Sensor) and sensor in item.sensors
+        }
+        if (key := (sensor, *map(id, moves.values()))) not in self._steerings:
+            (moved,), generators = (
+                predict_sensors(moves, [sensor], self._timestamp),
+                self.generators[sensor],
+            )
+            steering = (
+                RadarSteering(moved, generators, self._predicted)
+                if is_steerable(moved, generators)
+                else None
+            )
+            self._steerings[key] = moves, steering
+        return self._steerings[key][1]
+
+    def _steer_radar(
+        self, current: Choice, sensor: Sensor, steering: RadarSteering, choice_count: int
+    ) -> list[Choice]:
+        others = {key: value for key, value in current.observations.items() if key is not sensor}
+        by_track, choices = group_by_track(len(self._predicted), others.values()), []
+        for index, reward in steering.rank_actions(by_track, self._reward.tol, choice_count):
+            actions = steering.create_actions(index)
+            if steering.is_tilting:  # Its measurement model depends on the action.
+                choices.append(self._score_actions(current, sensor, actions))
             else:
-                action = next(itertools.islice(generator, index - len(centred_rotations), None))
-            choices.append(Choice({**self._config, sensor: (action,)}, rewards[index]))
-        return choices
+                observations = others | {sensor: steering.select_observations(index)}
+                choices.append(Choice({**current.config, sensor: actions}, reward, observations))
+        return (
+            sorted(choices, key=lambda choice: -choice.reward) if steering.is_tilting else choices
+        )
 
-    def _search_real_actions(self, actionable: Any, generators: Sequence[Any]) -> list[Choice]:
-        """Return each distinct choice that `minimise_objective` evaluates."""
-        choices: list[Choice] = []
+    def _list_means(self) -> Array:
+        """Return the tracks' component means (K, n), the heaviest first."""
+        if self._is_information_gain:
+            weights = [w for track in self._predicted for w in track.weights * track.existence]
+            means = [mean for track in self._predicted for mean in track.samples.mean(axis=1)]
+        else:
+            groups = [list_components(track) for track in list_tracks(self._tracks)]
+            weights = [weight for _, group in groups for weight in group]
+            means = [np.ravel(state.mean) for group, _ in groups for state in group]
+        return np.array(means, dtype=float)[np.argsort(np.negative(weights), kind="stable")]
 
-        @cache
-        def compute_loss(values: tuple[float, ...]) -> float:
-            actions = list(map(_create_action, generators, values, strict=True))
-            choices.append(self._score_actions(actionable, actions))
-            return -choices[-1].reward
-
-        def evaluate_points(points: Array) -> list[float]:
-            rounded = [tuple(map(_round_value, generators, row, strict=True)) for row in points]
-            return [compute_loss(values) for values in rounded]
-
-        candidates = self._list_candidates(actionable, generators)
-        lower, upper = np.array([_get_bounds(generator) for generator in generators]).T
-        budget = len(candidates) + _EVALUATIONS_PER_AXIS * len(generators)
-        hermix.minimise_objective(evaluate_points, lower, upper, budget, candidates)
-        return choices
-
-    def _list_candidates(self, actionable: Any, generators: Sequence[Any]) -> Array:
-        """Return the values that point a sensor at each component, then the current values."""
+    def _list_candidates(self, config: Config, actionable: Any) -> Array:
+        """Return the current values, and those that point at each component or between two."""
+        generators = self.generators[actionable]
         current = np.array([[float(generator.initial_value) for generator in generators]])
-        if not (self._tracks and any(isinstance(g, AngleActionsGenerator) for g in generators)):
+        is_angular = any(isinstance(generator, AngleActionsGenerator) for generator in generators)
+        if not (is_angular and len(means := self._list_means()[:_MAX_CANDIDATE_COUNT])):
             return current
-        sensor = self._predict_sensors(self._config, [actionable])[actionable]
-        weights = np.concatenate([track.belief.weights for track in self._tracks])
-        means = np.concatenate([track.belief.means for track in self._tracks])
-        means = means[np.argsort(-weights, kind="stable")[:_MAX_CANDIDATE_COUNT]]
+        (sensor,) = predict_sensors(config, [actionable], self._timestamp)
         origin = np.asarray(sensor.position, dtype=float).ravel()
-        mapping = list(sensor.measurement_model.mapping)
-        x, y, *z = (means[:, mapping] - origin[: len(mapping)]).T
+        offsets = means[:, list(sensor.measurement_model.mapping)[: len(origin)]]
+        offsets = offsets - origin[: offsets.shape[1]]
+        directions = offsets / np.maximum(np.linalg.norm(offsets, axis=1, keepdims=True), 1e-300)
+        neighbours = (directions @ directions.T - 3 * np.eye(len(directions))).argmax(axis=1)
+        x, y, *z = np.concatenate([directions, directions + directions[neighbours]]).T
         _, pitch, yaw = np.asarray(sensor.orientation, dtype=float).ravel()
-        candidates = np.repeat(current, len(means), axis=0)
+        candidates = np.repeat(current, len(x), axis=0)
         for values, generator in zip(candidates.T, generators, strict=True):
             if isinstance(generator, DwellActionsGenerator):
                 values[:] += (np.arctan2(y, x) - yaw - values + math.pi) % math.tau - math.pi
@@ -189,18 +200,42 @@ class ActionSearch:
         return np.concatenate([candidates, current])
 
 
-def _list_rotations(generator: DwellActionsGenerator) -> tuple[Array, Array]:
-    """Return the rotations that `action_from_value` gives, smallest first, and any others.
+def _get_default_action(generator: ActionGenerator) -> Any:
+    if type(generator).default_action is ActionGenerator.default_action:  # It is optional.
+        return next(iter(generator))
+    return generator.default_action
 
-    Iteration steps from the generator's lower limit, so its grid can lie between those rotations.
-    """
-    resolution, limit = float(generator.resolution), float(generator.angle_delta)
-    step_count = min(limit, math.pi) / resolution
-    max_step = math.floor(step_count + _TIE_TOLERANCE)
-    centred = resolution * np.array(sorted(range(-max_step, max_step + 1), key=abs))
-    has_offset_grid = limit < math.pi and step_count - max_step > _TIE_TOLERANCE
-    iterated_count = math.floor(2 * step_count + _TIE_TOLERANCE) + 1 if has_offset_grid else 0
-    return centred, resolution * np.arange(iterated_count) - limit
+
+def _list_options(generators: Sequence[Any]) -> list[tuple[Any, ...]] | None:
+    """Return every combination of actions, or None for too many that are all real-valued."""
+    if not all(isinstance(generator, RealNumberActionGenerator) for generator in generators):
+        return list(itertools.product(*generators))
+    axes = [list(itertools.islice(item, _MAX_ENUMERATED_COUNT + 1)) for item in generators]
+    is_small = math.prod(map(len, axes)) <= _MAX_ENUMERATED_COUNT
+    return list(itertools.product(*axes)) if is_small else None
+
+
+def _optimise_actions(
+    score_actions: Callable[[Sequence[Any]], Choice], generators: Sequence[Any], candidates: Array
+) -> list[Choice]:
+    """Return each distinct choice that `minimise_objective` evaluates."""
+    choices: list[Choice] = []
+
+    @cache
+    def compute_loss(values: tuple[float, ...]) -> float:
+        choices.append(score_actions(list(map(create_action, generators, values, strict=True))))
+        return -choices[-1].reward
+
+    def evaluate_points(points: Array) -> list[float]:
+        rounded = [tuple(map(_round_value, generators, row, strict=True)) for row in points]
+        return [compute_loss(values) for values in rounded]
+
+    lower, upper = np.array([_get_bounds(generator) for generator in generators]).T
+    budget = len(candidates) + _EVALUATIONS_PER_AXIS * len(generators)
+    hermix.minimise_objective(
+        evaluate_points, lower, upper, budget, np.clip(candidates, lower, upper)
+    )
+    return choices
 
 
 def _get_bounds(generator: RealNumberActionGenerator) -> tuple[float, float]:
@@ -218,8 +253,3 @@ def _round_value(generator: RealNumberActionGenerator, value: float) -> float:
         return value
     initial, resolution = float(generator.initial_value), float(generator.resolution)
     return initial + resolution * round((value - initial) / resolution)
-
-
-def _create_action(generator: RealNumberActionGenerator, value: float) -> Any:
-    """Return the action for `value`, clipped because a generator returns None out of range."""
-    return generator.action_from_value(min(max(value, float(generator.min)), float(generator.max)))
