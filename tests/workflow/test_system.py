@@ -63,5 +63,6 @@ def test_speed_target_reports_every_workload(tmp_path, names):
     runner = WorkflowRunner(tmp_path)
     runner.run_jobs("speed", "--config", f"speed={{effort: 0.002, only: {names}}}")
     speed, table = runner.load_result("speed.nc"), (runner.results / "speed.md").read_text("utf-8")
+    assert not speed.failed_benchmarks
     assert np.isfinite(speed.measured).all()
     assert all(str(workload) in table for workload in speed.work.values)

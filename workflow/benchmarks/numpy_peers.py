@@ -3,13 +3,13 @@
 Each takes weights (B, K), means (B, K, d) and covariances (B, K, d, d).
 """
 
+import itertools
 from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
 from hermix._typing import Array
-from hermix.cubature.fixed.rules import build_tensor_grid
 
 _CHUNK_ELEMENTS = 2**17  # Elements of the largest temporary, which then stays in cache.
 LOG_2PI = np.log(2 * np.pi)
@@ -24,8 +24,10 @@ def apply_in_chunks(function: Callable[..., Array], size: float, *arrays: Array)
 
 @cache
 def get_tensor_rule(order: int, dimension: int) -> tuple[Array, Array]:
-    """Return the tensor rule, cached."""
-    return build_tensor_grid((order,) * dimension)
+    """Return the nodes (N, d) and weights (N,) of the Gauss–Hermite tensor rule, cached."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(order)
+    indices = np.array(list(itertools.product(range(order), repeat=dimension)))
+    return nodes[indices], (weights / weights.sum())[indices].prod(axis=1)
 
 
 def _factorise_covariances(covariances: Array) -> tuple[Array, Array, Array]:

@@ -9,11 +9,21 @@ type BenchmarkFunction = Callable[[BenchmarkRunner], Iterator[TimingResult]]
 
 
 class Target(NamedTuple):
-    """A table row: the minimum ratio of the baseline's time to hermix's for one workload."""
+    """The minimum ratio of the baseline's time to hermix's, for one workload.
+
+    A workload is a job that users do, timed against its best peer, unless `is_check` marks it as a
+    check of overhead or growth. Each kind has its own table, with one row for each workload.
+    """
 
     workload: str
-    statistic: Literal["worst", "median", "geometric mean"]
-    ratio: float
+    statistic: Literal["worst", "median", "geometric mean"] = "median"
+    ratio: float = 10
+    is_check: bool = False
+
+
+def declare_check(workload: str, ratio: float) -> Target:
+    """Return the target of a check of overhead or growth, which every case must meet."""
+    return Target(workload, "worst", ratio, is_check=True)
 
 
 class Benchmark(NamedTuple):
@@ -38,7 +48,7 @@ def register_benchmark(
     name : str
         Selects the benchmark, and seeds `runner.rng`: changing it changes the inputs.
     *targets : Target
-        One table row each, over the results that have its `workload`.
+        Each applies to the results that have its `workload`.
     single_core : bool
         Pin the process to one core and one thread while the function runs.
     run_by_default : bool

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.special import ndtr
 
+from benchmarks.numpy_peers import LOG_2PI
 from benchmarks.sobol_peer import (
     MixtureArrays,
     Replicates,
@@ -13,6 +15,8 @@ from benchmarks.sobol_peer import (
     integrate_components,
 )
 from hermix._typing import Array
+
+_KDE_CHUNK_ELEMENTS = 2**17  # Of the table of log-densities, which then stays in cache.
 
 
 def create_entropy_peer(g: MixtureArrays) -> SobolPeer:
@@ -106,3 +110,48 @@ def create_hellinger_peer(p: MixtureArrays, q: MixtureArrays) -> SobolPeer:
         return Replicates(np.sqrt(np.maximum(squares, 0)), variance / (4 * squares.mean()))
 
     return peer._replace(estimate=estimate_distance)
+
+
+def build_kde_log_density(samples: Array, bandwidths: Array) -> Callable[[Array], Array]:
+    """Return a function from points (d, N) to the log-density (N,) of a KDE of `samples` (K, d)."""
+    centres = (samples / bandwidths).T
+    matrix = np.vstack([centres, -np.vecdot(centres, centres, axis=0) / 2])
+    log_normaliser = np.log(len(samples) * bandwidths.prod()) + len(bandwidths) * LOG_2PI / 2
+    step = max(_KDE_CHUNK_ELEMENTS // len(samples), 1)
+
+    def compute_log_density(points: Array) -> Array:
+        whitened = points.T / bandwidths
+        values = -np.vecdot(whitened, whitened) / 2 - log_normaliser
+        homogeneous = np.column_stack([whitened, np.ones(len(whitened))])
+        for first in range(0, len(values), step):
+            logs = homogeneous[first : first + step] @ matrix
+            logs -= (largest := logs.max(axis=1, keepdims=True))
+            values[first : first + step] += (
+                np.log(np.exp(logs, out=logs).sum(axis=1)) + largest[:, 0]
+            )
+        return values
+
+    return compute_log_density
+
+
+def create_kde_peer(
+    samples: Array, bandwidths: Array, build_integrand: Callable[[], Callable[[Array], Array]]
+) -> SobolPeer:
+    """Average an integrand under a KDE, which has too many components to give each its own nodes.
+
+    The first coordinate of a node selects the component, in order of distance from the centre.
+    """
+    dimension = samples.shape[1] + 1
+    standard_normal = np.ones(1), np.zeros((1, dimension)), np.ones((1, dimension))
+
+    def estimate_mean(nodes: Array) -> Replicates:
+        integrand = build_integrand()
+        ordered = samples[np.argsort(np.linalg.norm(samples - samples.mean(axis=0), axis=1))].T
+
+        def compute_terms(normals: Array) -> Array:
+            indices = (ndtr(normals[0]) * len(samples)).astype(int)
+            return integrand(ordered[:, indices] + bandwidths[:, None] * normals[1:])
+
+        return integrate_components(standard_normal, nodes, compute_terms)
+
+    return SobolPeer(1, dimension, estimate_mean)

@@ -21,10 +21,12 @@ type MixtureArrays = tuple[Array, Array, Array]
 
 REPLICATE_COUNT = 8
 STANDARD_ERROR_COUNT = 3.5
-_FIRST_POINT_COUNT = 32  # Per replicate in the first round, over all components.
+_MONTE_CARLO_QUANTILE = 2.807  # Standard errors that contain 99.5% of estimates.
+_FIRST_POINT_COUNT = 8  # Per replicate in the first round, over all components.
 _CHUNK_ELEMENTS = 2**16  # Of the largest temporary, which then stays in cache.
 _MIN_CHUNK_POINTS = 256  # Shorter matrix products are inefficient.
 _MAX_NODE_ELEMENTS = 2**24
+_MIN_FITTED_ROUNDS = 4
 _SOBOL_BITS = 30
 
 
@@ -47,10 +49,10 @@ class LastRound(NamedTuple):
     """The round at which `refine_estimate` stopped."""
 
     nodes: Array
-    replicates: Replicates
     value: Array
     error: float
     growth: float  # The factor on `nodes` that the tolerance still needs; 1 if it is met.
+    monte_carlo_point_count: float  # With which plain Monte Carlo meets it in 99.5% of runs.
 
 
 def draw_nodes(
@@ -82,13 +84,14 @@ def refine_estimate(
         is_last = time.process_time() - start > timeout or nodes.size > _MAX_NODE_ELEMENTS / 2
         deviations = replicates.estimates.std(axis=-1, ddof=1).max(axis=-1)
         errors.append(STANDARD_ERROR_COUNT * deviations.min() / REPLICATE_COUNT**0.5)
-        if errors[-1] <= tolerance or (is_last and len(errors) >= 3):
+        if errors[-1] <= tolerance or (is_last and len(errors) >= _MIN_FITTED_ROUNDS):
             value = replicates.estimates[deviations.argmin()].mean(axis=-1)
             growth = 1.0
             if errors[-1] > tolerance:
                 slope = np.polyfit(range(len(errors)), np.log2(errors), 1)[0]
                 growth = (errors[-1] / tolerance) ** (1 / np.clip(-slope, 0.5, 1))
-            return LastRound(nodes, replicates, value, errors[-1], growth)
+            point_count = replicates.variance * (_MONTE_CARLO_QUANTILE / tolerance) ** 2
+            return LastRound(nodes, value, errors[-1], growth, point_count)
         node_count *= 2
 
 

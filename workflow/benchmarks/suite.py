@@ -15,7 +15,6 @@ import xarray as xr
 
 from benchmarks import rows
 from benchmarks.registry import BENCHMARKS, Benchmark, Target
-from benchmarks.release import ReleaseUnavailableError
 from benchmarks.timing import BenchmarkRunner, TimingResult
 from hermix import threads
 from hermix.seeding import create_rng
@@ -35,35 +34,31 @@ def run_benchmarks(seed: int, effort: float, names: Sequence[str] = ()) -> xr.Da
 
     `names` lists benchmarks, modules of rows/ or "all". By default, all run except the slow ones
     that are registered with `run_by_default=False`. A benchmark that raises does not stop the
-    others: their table is logged, and the exceptions are then raised as a group.
+    others: its finished cases are kept, and the attribute `failed_benchmarks` names it.
     """
     results: list[TimingResult] = []
     targets: list[Target] = []
-    failures, completed_names, suite_start = [], set(), time.perf_counter()
-    for name, benchmark in _select_benchmarks(names).items():
-        runner = BenchmarkRunner(create_rng(seed, f"speed {name}"), effort)
+    failures, selected, suite_start = [], _select_benchmarks(names), time.perf_counter()
+    for name, benchmark in selected.items():
+        # CPU time omits other processes, but cannot show the gain from several cores.
+        clock = time.process_time if benchmark.single_core else time.perf_counter
+        runner = BenchmarkRunner(create_rng(seed, f"speed {name}"), effort, clock)
         start = time.perf_counter()
         try:
             with _use_one_core() if benchmark.single_core else nullcontext():
                 for result in benchmark.function(runner):
                     logger.info("%s, %s: %.3g x", result.workload, result.case, result.ratio)
                     results.append(result)
-            completed_names.add(name)
-        except ReleaseUnavailableError as error:
-            logger.warning("skipped the rest of %s: %s", name, error)
         except Exception as error:
             logger.exception("benchmark %s failed", name)
-            failures.append(error)
+            failures.append(f"{name} ({type(error).__name__})")
         targets += benchmark.targets
         logger.info("benchmark %s took %.0f s", name, time.perf_counter() - start)
-    study = _build_dataset(results, targets).assign_attrs(
+    return _build_dataset(results, targets).assign_attrs(
         duration_seconds=round(time.perf_counter() - suite_start),
-        omitted_benchmarks=", ".join(sorted(BENCHMARKS.keys() - completed_names)),
+        omitted_benchmarks=", ".join(sorted(BENCHMARKS.keys() - selected.keys())),
+        failed_benchmarks=", ".join(failures),
     )
-    if failures:
-        logger.info("results of the other benchmarks:\n%s", format_markdown(study))
-        raise ExceptionGroup("benchmarks failed", failures)
-    return study
 
 
 def _select_benchmarks(names: Sequence[str]) -> dict[str, Benchmark]:
@@ -104,7 +99,7 @@ def _build_dataset(results: list[TimingResult], targets: list[Target]) -> xr.Dat
     ratios: dict[str, list[float]] = {}
     for result in results:
         ratios.setdefault(result.workload, []).append(result.ratio)
-    targets = [target for target in targets if target.workload in ratios]
+    targets = [target for target in dict.fromkeys(targets) if target.workload in ratios]
     measured = [_STATISTICS[target.statistic](ratios[target.workload]) for target in targets]
     variables: dict[str, tuple[Any, ...]] = {
         "work": ("lap", [r.workload for r in results], "workload"),
@@ -112,6 +107,13 @@ def _build_dataset(results: list[TimingResult], targets: list[Target]) -> xr.Dat
         "peer": ("lap", [r.baseline for r in results], "fastest baseline"),
         "ours": ("lap", [r.hermix_seconds for r in results], "time of hermix", "s"),
         "theirs": ("lap", [r.baseline_seconds for r in results], "time of the baseline", "s"),
+        "monte_carlo": (
+            "lap",
+            [r.monte_carlo_seconds for r in results],
+            "time of plain Monte Carlo",
+            "s",
+        ),
+        "is_check": ("goal", [t.is_check for t in targets], "a check of overhead or growth"),
         "goal_work": ("goal", [t.workload for t in targets], "workload"),
         "statistic": ("goal", [t.statistic for t in targets], "statistic over the cases"),
         "target": ("goal", [t.ratio for t in targets], "target ratio"),
@@ -121,35 +123,3 @@ def _build_dataset(results: list[TimingResult], targets: list[Target]) -> xr.Dat
         {name: create_variable(*arguments) for name, arguments in variables.items()},
         attrs={"machine": f"{platform.machine()}, {os.cpu_count()} cores"},
     )
-
-
-def format_markdown(study: xr.Dataset) -> str:
-    """Format the table of targets, then the table of every case."""
-    cases, targets = (study.drop_dims(dim).to_dataframe() for dim in ("goal", "lap"))
-    lines = ["| Work | Against | Cases | Ratio | Target | |", "|---|---|---|--:|--:|---|"]
-    for row in targets.itertuples():
-        peers = cases.peer[cases.work == row.goal_work]
-        summary = f"{row.statistic} of {len(peers)}" if len(peers) > 1 else "1"
-        verdict = "met" if row.measured >= row.target else "**missed**"
-        ratios = f"{_format_number(row.measured)} | {_format_number(row.target)}"
-        baselines = ", ".join(dict.fromkeys(", ".join(sorted(set(peers))).split(", ")))
-        lines.append(f"| {row.goal_work} | {baselines} | {summary} | {ratios} | {verdict} |")
-    if study.omitted_benchmarks:
-        lines += ["", f"Not run (see the setting `speed.only`): {study.omitted_benchmarks}."]
-    lines += [
-        "",
-        f"Measured in {study.duration_seconds} s on {study.machine}.",
-        "",
-        "| Work | Case | Peer | hermix, ms | Peer, ms | Ratio |",
-        "|---|---|---|--:|--:|--:|",
-    ]
-    for row in cases.itertuples():
-        numbers = map(_format_number, (1e3 * row.ours, 1e3 * row.theirs, row.theirs / row.ours))
-        lines.append(f"| {row.work} | {row.case} | {row.peer} | {' | '.join(numbers)} |")
-    return "\n".join(lines) + "\n"
-
-
-def _format_number(value: float) -> str:
-    """Round to three significant digits."""
-    rounded = float(f"{value:.3g}")
-    return f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:g}"

@@ -2,9 +2,11 @@
 
 import math
 import os
+import signal
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,22 +14,22 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-import hermix
-from benchmarks.release import MAX_ROUNDS, RELEASE, count_repeats, time_release
-from benchmarks.sobol_peer import SobolPeer, refine_estimate
+from benchmarks.sobol_peer import REPLICATE_COUNT, LastRound, SobolPeer, refine_estimate
 from hermix._typing import Array
 
 type Call = Callable[[], Any]
 
 SOBOL = "Sobol nodes in NumPy"
 TOLERANCE = 1e-3
-MONTE_CARLO_QUANTILE = 2.807  # Standard errors that contain 99.5% of estimates.
 _SIZE_SPREAD = 1.5
-_MIN_ROUNDS = 2
+_MIN_ROUNDS, _MAX_ROUNDS = 2, 20
+_MIN_TIMED_SECONDS = 0.005  # A shorter call is repeated within one round.
 _MEASUREMENT_SECONDS = 0.3  # No further round starts after this time, at effort 1.
-_PEER_TIMEOUT = 1.0  # Seconds of one round of the Sobol peer, beyond which it is extrapolated.
-_MONTE_CARLO_POINT_COUNT = 2**14
-_SINGLE_ROUND_SECONDS = 3.0  # Calls that all take longer than this are timed only once.
+_CALL_TIMEOUT = 20  # Seconds after which a slow input fails, so that the whole run stays short.
+_PEER_TIMEOUT = 0.3  # Seconds of one round of the Sobol peer, beyond which it is extrapolated.
+_LINEAR_PEER_SECONDS = 0.01  # In a longer round, the fixed cost of the Sobol peer is negligible.
+_AMORTISED_POINT_COUNT = 2**15
+_SINGLE_ROUND_SECONDS = 0.5  # A round that takes longer is not repeated.
 
 
 class TimingResult(NamedTuple):
@@ -38,7 +40,7 @@ class TimingResult(NamedTuple):
     hermix_seconds: float
     baseline_seconds: float
     baseline: str
-    monte_carlo_seconds: float = math.nan
+    monte_carlo_seconds: float = math.nan  # Of plain Monte Carlo, where the baseline is `SOBOL`.
 
     @property
     def ratio(self) -> float:
@@ -57,6 +59,22 @@ def time_command(*command: str | Path, cwd: Path | None = None, **environment: s
     return time.perf_counter() - start
 
 
+@contextmanager
+def limit_duration() -> Iterator[None]:
+    """Raise TimeoutError in the main thread after `_CALL_TIMEOUT` seconds of CPU time."""
+
+    def raise_timeout(*_: Any) -> None:
+        raise TimeoutError(f"the call took more than {_CALL_TIMEOUT} s")
+
+    previous_handler = signal.signal(signal.SIGVTALRM, raise_timeout)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _CALL_TIMEOUT)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous_handler)
+
+
 def _wait_until_idle() -> None:
     """Wait for background threads. JAX frees memory after returning, which slows the next call."""
     for _ in range(500):
@@ -72,6 +90,7 @@ class BenchmarkRunner:
 
     rng: np.random.Generator
     effort: float
+    clock: Callable[[], float]
 
     def scale_size(self, size: float, minimum: int = 1) -> int:
         """Reduce an input size in proportion to an `effort` below 1."""
@@ -92,25 +111,25 @@ class BenchmarkRunner:
         """
         minima = [math.inf] * len(calls)
         total_seconds = 0.0
-        for round_count in range(1, MAX_ROUNDS + 1):
+        for round_count in range(1, _MAX_ROUNDS + 1):
             for index, call in enumerate(calls):
-                repeats = count_repeats(minima[index])
+                repeats = max(int(_MIN_TIMED_SECONDS / minima[index]), 1)
                 _wait_until_idle()
-                start = time.perf_counter()
+                start = self.clock()
                 for _ in range(repeats):
                     call()
-                total_seconds += (elapsed := time.perf_counter() - start)
+                total_seconds += (elapsed := self.clock() - start)
                 minima[index] = min(minima[index], elapsed / repeats)
-            has_enough_rounds = round_count >= _MIN_ROUNDS or min(minima) > _SINGLE_ROUND_SECONDS
+            has_enough_rounds = round_count >= _MIN_ROUNDS or total_seconds > _SINGLE_ROUND_SECONDS
             if has_enough_rounds and total_seconds > _MEASUREMENT_SECONDS * self.effort:
                 break
         return minima
 
     def time_once(self, call: Call) -> float:
         """Return the time in seconds of one call, for work that is too slow to repeat."""
-        start = time.perf_counter()
+        start = self.clock()
         call()
-        return time.perf_counter() - start
+        return self.clock() - start
 
     def compare_timings(
         self, workload: str, case: str, call: Call, peers: Mapping[str, Call], atol: float = 1e-9
@@ -125,96 +144,58 @@ class BenchmarkRunner:
         return TimingResult(workload, case, seconds, *min(zip(peer_seconds, peers, strict=True)))
 
     def compare_with_sobol(
-        self, workload: str, case: str, call: Call, peer: SobolPeer, *, relative: bool = False
-    ) -> TimingResult:
-        """Time `call` against the last round of `peer`, and against plain Monte Carlo.
-
-        The tolerance is `TOLERANCE`, times max(1, value) if `relative`.
-        """
-        value = np.ravel(call())
-        tolerance = TOLERANCE * max(1, value.max() * relative)
-        last = refine_estimate(peer, self.rng, tolerance, _PEER_TIMEOUT * self.effort)
-        atol = 2 * tolerance + 2 * last.error
-        np.testing.assert_allclose(last.value, value, rtol=0, atol=atol, err_msg=case)
-        seconds, peer_seconds = self.scale_duration(0.3).time_calls(
-            call, partial(peer.estimate, last.nodes)
-        )
-        # Monte Carlo runs the same code on pseudo-random nodes, without the control variate.
-        node_count = 8 * -(-_MONTE_CARLO_POINT_COUNT // (8 * peer.stratum_count))
-        shape = peer.stratum_count, peer.dimension, node_count
-        point_seconds = peer_seconds / last.nodes[:, 0].size
-        if last.nodes.shape[-1] < node_count:  # The peer's time is then mostly its fixed cost.
-            nodes = self.rng.standard_normal(shape)
-            point_seconds = self.time_once(partial(peer.estimate, nodes)) / nodes[:, 0].size
-        point_count = last.replicates.variance * (MONTE_CARLO_QUANTILE / tolerance) ** 2
-        case += ", peer extrapolated" * bool(last.growth > 1)
-        return TimingResult(
-            workload, case, seconds, peer_seconds * last.growth, SOBOL, point_seconds * point_count
-        )
-
-    def compare_with_monte_carlo(
         self,
         workload: str,
         case: str,
         call: Call,
-        draw_terms: Callable[[int], Array],
+        peer: SobolPeer,
         *,
         relative: bool = False,
-        sample_count: int = 20_000,
+        warm_up: Call | None = None,
     ) -> TimingResult:
-        """Time `call` against the mean of `draw_terms(n)`, extrapolated from `sample_count` terms.
+        """Time `call` against the last round of `peer`, and against plain Monte Carlo.
 
-        n is sized for an error within `TOLERANCE` (times max(1, value) if `relative`) in 99.5% of
-        runs.
+        The tolerance is `TOLERANCE`, times max(1, value) if `relative`. `warm_up` is a small call
+        that compiles the kernels of a `call` that may be too slow to repeat, or time out.
         """
-        sample_count = self.scale_size(sample_count, minimum=min(sample_count, 2000))
-        value, terms = float(call()), draw_terms(sample_count)
-        tolerance = TOLERANCE * max(1, value * relative)
-        np.testing.assert_allclose(
-            terms.mean(), value, rtol=0, atol=5 * terms.std() / sample_count**0.5 + tolerance
+        if warm_up:
+            warm_up()
+        start = self.clock()
+        with limit_duration() if warm_up else nullcontext():
+            value = call()
+        seconds = self.clock() - start
+        last = self.refine_peer(case, peer, value, max(1, np.max(value) * relative))
+        runner, run_peer = self.scale_duration(0.3), partial(peer.estimate, last.nodes)
+        if warm_up and seconds > _SINGLE_ROUND_SECONDS:
+            (peer_seconds,) = runner.time_calls(run_peer)
+        else:
+            seconds, peer_seconds = runner.time_calls(call, run_peer)
+        if peer_seconds > _LINEAR_PEER_SECONDS or math.isnan(last.monte_carlo_point_count):
+            point_seconds = peer_seconds / last.nodes[:, 0].size
+        else:
+            point_seconds = self.time_peer_point(peer)
+        case += ", peer extrapolated" * bool(last.growth > 1)
+        monte_carlo_seconds = point_seconds * last.monte_carlo_point_count
+        return TimingResult(
+            workload, case, seconds, peer_seconds * last.growth, SOBOL, monte_carlo_seconds
         )
-        required_count = (MONTE_CARLO_QUANTILE * terms.std() / tolerance) ** 2
-        seconds, sample_seconds = self.scale_duration(0.3).time_calls(
-            call, partial(draw_terms, sample_count)
-        )
-        baseline_seconds = sample_seconds * required_count / sample_count
-        return TimingResult(workload, case, seconds, baseline_seconds, "Monte Carlo")
 
-    def compare_with_release(
-        self,
-        workload: str,
-        case: str,
-        expression: str,
-        variables: dict[str, Any],
-        *,
-        atol: float = 2 * TOLERANCE,
-        max_ratio: float | None = None,
-        **options: Any,
-    ) -> TimingResult:
-        """Time one `expression` on the current code and on release 0.1.0.
+    def refine_peer(self, case: str, peer: SobolPeer, value: Array, scale: float) -> LastRound:
+        """Run `peer` to `scale` times `TOLERANCE`, and check it against hermix's `value`."""
+        tolerance = TOLERANCE * scale
+        last = refine_estimate(peer, self.rng, tolerance, _PEER_TIMEOUT * self.effort)
+        atol = 2 * tolerance + 2 * last.error
+        np.testing.assert_allclose(last.value, np.ravel(value), rtol=0, atol=atol, err_msg=case)
+        return last
 
-        `options` are those of `time_release`, except `setup`. The release is stopped at `timeout`,
-        or at `max_ratio` times the current code's time. The ratio is then a lower bound, and the
-        baseline's label says so.
-        """
-        call = partial(
-            eval,
-            compile(expression, "<benchmark>", "eval"),
-            {"hermix": hermix, "np": np} | variables,
+    def time_peer_point(self, peer: SobolPeer) -> float:
+        """Return the seconds of `peer` for one point, in a round that amortises its fixed cost."""
+        node_count = REPLICATE_COUNT * -(
+            -_AMORTISED_POINT_COUNT // peer.stratum_count // REPLICATE_COUNT
         )
-        value, (seconds,) = call(), self.time_calls(call)
-        if max_ratio:
-            options["timeout"] = max_ratio * seconds
-        expected, release_seconds = time_release(expression, variables, **options)
-        if max(seconds, release_seconds) < _MEASUREMENT_SECONDS:  # Alternate once more.
-            seconds = min(seconds, *self.time_calls(call))
-            release_seconds = min(
-                release_seconds, time_release(expression, variables, **options)[1]
-            )
-        if expected is not None:
-            np.testing.assert_allclose(value, expected, rtol=0, atol=atol, err_msg=case)
-        baseline = f"{RELEASE}, stopped early" if expected is None else RELEASE
-        return TimingResult(workload, case, seconds, release_seconds, baseline)
+        nodes = self.rng.standard_normal((peer.stratum_count, peer.dimension, node_count))
+        (seconds,) = self.scale_duration(0.03).time_calls(partial(peer.estimate, nodes))
+        return seconds / nodes[:, 0].size
 
     def draw_mixtures(
         self, component_count: int, dimension: int, *batch_shape: int

@@ -1,6 +1,7 @@
 from _job import Job
 
-from benchmarks.suite import format_markdown, run_benchmarks
+from benchmarks.suite import run_benchmarks
+from benchmarks.tables import format_markdown
 
 job = Job(snakemake)
 settings = job.settings["speed"]

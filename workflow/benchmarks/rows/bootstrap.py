@@ -12,11 +12,11 @@ from hermix._typing import Array
 from hermix.settings.studies import Bootstrap
 from hermix.studies.statistics.bootstrap import Resampler
 
-_WORKLOAD = "studentised intervals"
+_WORKLOAD = "bootstrap intervals"
 _SCIPY_BATCH_ELEMENTS = 2**20  # Keeps SciPy's resamples in the cache.
 
 
-@register_benchmark("bootstrap", Target(_WORKLOAD, "worst", 2))
+@register_benchmark("bootstrap", Target(_WORKLOAD))
 def benchmark_bootstrap(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time studentised intervals against SciPy's percentile intervals, which need no variances."""
     settings = Bootstrap(resamples=runner.scale_size(Bootstrap().resamples, minimum=500))

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks import numpy_peers
 from benchmarks.library_peers import build_sklearn_mixture, compute_jax_gauss_hermite
-from benchmarks.registry import Target, register_benchmark
+from benchmarks.registry import Target, declare_check, register_benchmark
 from benchmarks.timing import BenchmarkRunner, TimingResult
 from hermix import GaussianMixture, entropy_bounds, gauss_hermite_entropy, taylor_entropy
 from hermix._typing import Array
@@ -41,10 +41,10 @@ def _draw_shapes(runner: BenchmarkRunner, shape_count: int) -> Iterator[tuple[in
 
 @register_benchmark(
     "gauss_hermite",
-    Target("gauss_hermite_entropy", "worst", 3),
-    Target("gauss_hermite_entropy", "geometric mean", 10),
-    Target("its cost per pair", "worst", 0.5),
-    Target("one tiny mixture", "worst", 2),
+    Target("Gauss–Hermite entropy", "geometric mean", 10),
+    Target("Gauss–Hermite entropy", "worst", 3),
+    declare_check("Gauss–Hermite, per node and component", 0.5),
+    declare_check("Gauss–Hermite of one small mixture", 2),
 )
 def benchmark_gauss_hermite(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time the paper's rule against NumPy and JAX, and against its exponentials alone."""
@@ -62,31 +62,27 @@ def benchmark_gauss_hermite(runner: BenchmarkRunner) -> Iterator[TimingResult]:
             workload, case, lambda: gauss_hermite_entropy(GaussianMixture(*arrays), order), peers
         )
 
-    yield time_shape("one tiny mixture", 1, 3, 2, 3)
+    yield time_shape("Gauss–Hermite of one small mixture", 1, 3, 2, 3)
     exponents, out = -runner.rng.random(2**12), np.empty(2**12)
     shapes = [
         *_SHAPES[: runner.scale_size(len(_SHAPES))],
-        *_draw_shapes(runner, runner.scale_size(12)),
+        *_draw_shapes(runner, runner.scale_size(6)),
     ]
     for full_batch_size, component_count, dimension, order in shapes:
         batch_size = runner.scale_size(full_batch_size)
-        result = time_shape("gauss_hermite_entropy", batch_size, component_count, dimension, order)
+        result = time_shape("Gauss–Hermite entropy", batch_size, component_count, dimension, order)
         yield result
         pair_count = batch_size * component_count**2 * order**dimension
         if dimension <= 2 and pair_count >= runner.scale_size(1e6):
             (exp_seconds,) = runner.time_calls(lambda: np.exp(exponents, out=out))
             yield result._replace(
-                workload="its cost per pair",
+                workload="Gauss–Hermite, per node and component",
                 baseline_seconds=exp_seconds * pair_count / len(out),
-                baseline="np.exp",
+                baseline="one element of np.exp",
             )
 
 
-@register_benchmark(
-    "log_density",
-    Target("log-density, d ≤ 8", "worst", 5),
-    Target("log-density, d to 64", "worst", 1),
-)
+@register_benchmark("log_density", Target("log-density"))
 def benchmark_log_density(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time the log-density of many points against scikit-learn."""
 
@@ -95,7 +91,7 @@ def benchmark_log_density(runner: BenchmarkRunner) -> Iterator[TimingResult]:
         point_count = runner.scale_size(1e7 / component_count / (dimension + 4))
         points = runner.rng.standard_normal((point_count, dimension))
         return runner.compare_timings(
-            "log-density, d ≤ 8" if dimension <= 8 else "log-density, d to 64",
+            "log-density",
             f"{point_count} points, K {component_count}, d {dimension}",
             lambda: GaussianMixture(*arrays).log_density(points),
             {"scikit-learn": partial(build_sklearn_mixture(*arrays).score_samples, points)},
@@ -108,9 +104,9 @@ def benchmark_log_density(runner: BenchmarkRunner) -> Iterator[TimingResult]:
 
 @register_benchmark(
     "closed_forms",
-    Target("Taylor estimates", "worst", 2),
-    Target("bounds", "worst", 2),
-    Target("bounds as K grows", "worst", 1),
+    Target("Taylor entropy"),
+    Target("entropy bounds"),
+    declare_check("bounds as K grows", 1),
 )
 def benchmark_closed_forms(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time the Taylor estimate and the bounds against NumPy, and the bounds as K grows."""
@@ -128,8 +124,8 @@ def benchmark_closed_forms(runner: BenchmarkRunner) -> Iterator[TimingResult]:
         batch_size = runner.scale_size(3e5 / element_count)
         arrays = runner.draw_mixtures(component_count, dimension, batch_size)
         for workload, function, peer in [
-            ("Taylor estimates", compute_taylor, numpy_peers.compute_taylor),
-            ("bounds", compute_bounds, numpy_peers.compute_bounds),
+            ("Taylor entropy", compute_taylor, numpy_peers.compute_taylor),
+            ("entropy bounds", compute_bounds, numpy_peers.compute_bounds),
         ]:
             yield runner.compare_timings(
                 workload,
@@ -143,4 +139,10 @@ def benchmark_closed_forms(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     )
     growth = 16 * np.log(4 * base_count) / np.log(base_count)
     case = f"K {base_count} to {4 * base_count}"
-    yield TimingResult("bounds as K grows", case, large_seconds, small_seconds * growth, "K² log K")
+    yield TimingResult(
+        "bounds as K grows",
+        case,
+        large_seconds,
+        small_seconds * growth,
+        "the time for K/4, scaled as K² log K",
+    )

@@ -1,4 +1,4 @@
-"""Gradients against the value alone and against autodiff of Monte Carlo, and their adapters."""
+"""Gradients against autodiff of the Sobol peer and against the value alone, and their adapters."""
 
 import importlib.util
 from collections.abc import Iterator
@@ -9,87 +9,115 @@ import numpy as np
 
 import hermix
 from benchmarks.library_peers import jax, jnp
-from benchmarks.registry import Target, register_benchmark
-from benchmarks.timing import MONTE_CARLO_QUANTILE, TOLERANCE, BenchmarkRunner, TimingResult
+from benchmarks.registry import Target, declare_check, register_benchmark
+from benchmarks.sobol_peer import REPLICATE_COUNT, MixtureArrays, Replicates, SobolPeer
+from benchmarks.timing import TOLERANCE, BenchmarkRunner, TimingResult
 from hermix._typing import Array
 
-_DIMENSIONS = 1, 2, 2, 3, 4, 8, 16
-_PEER_POINT_COUNT = 1024  # Per component and call, so that XLA's temporaries stay in cache.
-_PEER_REPLICATES = 64
+_DIMENSIONS = 1, 2, 3, 4, 8, 16
+_BLOCK_LENGTH = 512  # Nodes per component and call, so that XLA's temporaries stay in cache.
+_AGAINST_VALUE = "a measure with its gradient"
+
+
+def _compute_log_density(parameters: Any, points: Any) -> Any:
+    """Return the log-density at `points` (d, N), up to a constant."""
+    logits, means, covariances = parameters
+    factors = jnp.linalg.cholesky(covariances)
+    whitened = jnp.linalg.inv(factors) @ (points - means[..., None])
+    log_peaks = jax.nn.log_softmax(logits) - jnp.log(factors.diagonal(0, 1, 2)).sum(axis=1)
+    return jax.nn.logsumexp(log_peaks[:, None] - (whitened**2).sum(axis=1) / 2, axis=0)
 
 
 @jax.jit
 @jax.value_and_grad
-def _differentiate_monte_carlo(parameters: Any, normals: Any) -> Any:
-    """Estimate the entropy from reparameterised points, stratified by component."""
-    logits, means, covariances = parameters
-    log_weights, factors = jax.nn.log_softmax(logits), jnp.linalg.cholesky(covariances)
-    points = (factors @ normals + means[..., None]).swapaxes(0, 1).reshape(means.shape[1], -1)
-    whitened = jnp.linalg.inv(factors) @ (points - means[..., None])
-    log_peaks = log_weights - jnp.log(jnp.diagonal(factors, axis1=1, axis2=2)).sum(axis=1)
-    log_densities = jax.nn.logsumexp(log_peaks[:, None] - (whitened**2).sum(axis=1) / 2, axis=0)
-    return -jnp.exp(log_weights) @ log_densities.reshape(len(means), -1).mean(axis=1)
+def _differentiate_peer(mixtures: Any, nodes: Any) -> Any:
+    """Estimate the entropy of one mixture, or the KL divergence of two, from nodes (K, d, N)."""
+    (logits, means, covariances), *others = mixtures
+    points = jnp.linalg.cholesky(covariances) @ nodes + means[..., None]
+    points = points.swapaxes(0, 1).reshape(means.shape[1], -1)
+    log_p = _compute_log_density(mixtures[0], points)
+    terms = log_p - _compute_log_density(others[0], points) if others else -log_p
+    return jax.nn.softmax(logits) @ terms.reshape(len(means), -1).mean(axis=1)
 
 
-def _time_monte_carlo(runner: BenchmarkRunner, arrays: tuple[Array, Array, Array]) -> float:
-    """Return the time in which autodiff has its noisiest whitened entry within the tolerance.
+def _whiten_gradients(mixtures: list[MixtureArrays], gradients: Any) -> Array:
+    """Return the entries to which hermix's tolerance applies, as one vector."""
+    parts = []
+    for (_, _, covariances), gradient in zip(mixtures, gradients, strict=True):
+        factors, (logits, means, matrices) = (
+            np.linalg.cholesky(covariances),
+            map(np.asarray, gradient),
+        )
+        parts += [logits, np.vecmat(means, factors), factors.mT @ matrices @ factors]
+    return np.concatenate([part.ravel() for part in parts])
 
-    The normals are drawn beforehand, and their time is not counted.
-    """
-    weights, means, covariances = arrays
-    factors, parameters = np.linalg.cholesky(covariances), (np.log(weights), means, covariances)
 
-    def whiten_gradient(logits: Any, means: Any, covariances: Any) -> Array:
-        parts = logits, np.vecmat(means, factors), factors.mT @ np.asarray(covariances) @ factors
-        return np.concatenate([np.ravel(part) for part in parts])
-
-    normals = runner.rng.standard_normal((_PEER_REPLICATES, *means.shape, _PEER_POINT_COUNT))
-    replicates = np.array(
-        [whiten_gradient(*_differentiate_monte_carlo(parameters, block)[1]) for block in normals]
+def _time_gradient(
+    runner: BenchmarkRunner, workload: str, mixtures: list[MixtureArrays]
+) -> Iterator[TimingResult]:
+    """Time the gradient of the entropy of one mixture, or of the KL divergence of two."""
+    is_entropy, shape = len(mixtures) == 1, mixtures[0][1].shape
+    differentiate, measure = (
+        partial(_call_estimator, function, *mixtures)
+        for function in (
+            (hermix.estimate_entropy_gradient, hermix.entropy)
+            if is_entropy
+            else (hermix.estimate_kl_gradient, hermix.kl_divergence)
+        )
     )
-    gradient = hermix.estimate_entropy_gradient(hermix.GaussianMixture(*arrays), TOLERANCE)
-    expected = whiten_gradient(gradient.log_weights, gradient.means, gradient.covariances)
-    # Separate replicates select the entry and measure it, since a maximum would be biased upwards.
-    noisiest_index = replicates[::2].std(axis=0).argmax()
-    deviation = replicates[1::2, noisiest_index].std(ddof=1)
-    np.testing.assert_allclose(replicates.mean(axis=0), expected, atol=2 * deviation + TOLERANCE)
-    arguments = jax.device_put((parameters, normals[0]))
-    (seconds,) = runner.time_calls(
-        lambda: jax.block_until_ready(_differentiate_monte_carlo(*arguments))
+    parameters = jax.device_put([(np.log(weights), *rest) for weights, *rest in mixtures])
+
+    def differentiate_replicate(nodes: Array) -> Array:
+        # A short round repeats its nodes to fill one block, so that JAX compiles only once.
+        nodes = np.tile(nodes, max(_BLOCK_LENGTH // nodes.shape[-1], 1))
+        blocks = np.split(nodes, nodes.shape[-1] // _BLOCK_LENGTH, axis=-1)
+        gradients = [_differentiate_peer(parameters, block)[1] for block in blocks]
+        mean = jax.tree.map(lambda *parts: np.mean(parts, axis=0), *gradients)
+        return _whiten_gradients(mixtures, mean)
+
+    def estimate_gradient(nodes: Array) -> Replicates:
+        replicates = map(differentiate_replicate, np.split(nodes, REPLICATE_COUNT, axis=-1))
+        return Replicates(np.transpose(list(replicates))[None], np.nan)
+
+    result, case = differentiate(), f"K {shape[0]}, d {shape[1]}"
+    parts = [result] if is_entropy else [result.p, result.q]
+    expected = _whiten_gradients(mixtures, [(g.log_weights, g.means, g.covariances) for g in parts])
+    block = jax.device_put(runner.rng.standard_normal((*shape, _BLOCK_LENGTH)))
+    _differentiate_peer(parameters, block)
+    scale = 1 if is_entropy else max(1, float(measure()))  # KL's tolerance is relative above 1.
+    last = runner.refine_peer(
+        case, SobolPeer(shape[0], shape[1], estimate_gradient), expected, scale
     )
-    return seconds * (MONTE_CARLO_QUANTILE * deviation / TOLERANCE) ** 2
+    seconds, value_seconds, block_seconds = runner.scale_duration(0.3).time_calls(
+        differentiate,
+        measure,
+        lambda: jax.block_until_ready(_differentiate_peer(parameters, block)),
+    )
+    peer_seconds = block_seconds * last.growth * last.nodes.shape[-1] / _BLOCK_LENGTH
+    yield TimingResult(
+        _AGAINST_VALUE, f"{workload}, {case}", seconds, value_seconds, "the value alone"
+    )
+    case += ", peer extrapolated" * bool(last.growth > 1)
+    yield TimingResult(workload, case, seconds, peer_seconds, "Sobol nodes in JAX")
 
 
-def _call_estimator(function: Any, *mixtures: tuple[Array, Array, Array]) -> Any:
+def _call_estimator(function: Any, *mixtures: MixtureArrays) -> Any:
     return function(*(hermix.GaussianMixture(*arrays) for arrays in mixtures), TOLERANCE)
 
 
 @register_benchmark(
     "gradients",
-    Target("entropy with its gradient", "median", 1 / 4),
-    Target("KL with its gradients", "median", 1 / 4),
-    Target("entropy gradient", "median", 100),
+    Target("gradient of the entropy"),
+    Target("gradient of KL"),
+    declare_check(_AGAINST_VALUE, 1 / 5),
 )
 def benchmark_gradients(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time overlapping mixtures of 2 to 10 components with full covariances."""
-    runner = runner.scale_duration(0.2)
-    for dimension in _DIMENSIONS * runner.scale_size(2):
+    for dimension in _DIMENSIONS[: runner.scale_size(len(_DIMENSIONS))]:
         component_count = int(runner.rng.integers(2, 11))
-        case = f"K {component_count}, d {dimension}"
         p, q = (runner.draw_mixtures(component_count, dimension) for _ in range(2))
-        calls = [
-            partial(_call_estimator, hermix.estimate_entropy_gradient, p),
-            partial(_call_estimator, hermix.entropy, p),
-            partial(_call_estimator, hermix.estimate_kl_gradient, p, q),
-            partial(_call_estimator, hermix.kl_divergence, p, q),
-        ]
-        seconds = runner.time_calls(*calls)
-        yield TimingResult(
-            "entropy with its gradient", case, seconds[0], seconds[1], "the value alone"
-        )
-        yield TimingResult("KL with its gradients", case, seconds[2], seconds[3], "the value alone")
-        peer_seconds = _time_monte_carlo(runner, p)
-        yield TimingResult("entropy gradient", case, seconds[0], peer_seconds, "JAX Monte Carlo")
+        yield from _time_gradient(runner, "gradient of the entropy", [p])
+        yield from _time_gradient(runner, "gradient of KL", [p, q])
 
 
 def _differentiate_in_torch(*arrays: Array) -> Any:
@@ -101,9 +129,9 @@ def _differentiate_in_torch(*arrays: Array) -> Any:
 
 
 @register_benchmark(
-    "gradient adapters",
-    Target("gradient through JAX", "median", 1 / 2),
-    Target("gradient through PyTorch", "median", 1 / 2),
+    "gradient_adapters",
+    declare_check("gradient through JAX", 1 / 2),
+    declare_check("gradient through PyTorch", 1 / 2),
 )
 def benchmark_gradient_adapters(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time each adapter against the library call that it wraps."""
@@ -124,5 +152,5 @@ def benchmark_gradient_adapters(runner: BenchmarkRunner) -> Iterator[TimingResul
             )
 
 
-def _compute_mean_gradient(arrays: tuple[Array, Array, Array]) -> Array:
+def _compute_mean_gradient(arrays: MixtureArrays) -> Array:
     return _call_estimator(hermix.estimate_entropy_gradient, arrays).means

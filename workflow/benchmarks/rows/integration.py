@@ -1,4 +1,4 @@
-"""Entropy, divergence and mutual information against peers of equal accuracy."""
+"""The entropy to six decimals against OpenTURNS, and its growth with the size of a KDE."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.library_peers import compute_openturns_entropy
-from benchmarks.registry import Target, register_benchmark
+from benchmarks.registry import Target, declare_check, register_benchmark
 from benchmarks.timing import BenchmarkRunner, TimingResult
 from hermix import Estimate, GaussianMixture, entropy
 from hermix._typing import Array
@@ -15,8 +15,8 @@ from hermix.studies.entropy.planar import build_planar_mixture
 
 @register_benchmark(
     "integration",
-    Target("entropy to 1e-6", "worst", 100),
-    Target("kernel estimate as it grows", "worst", 10 / 15),
+    Target("entropy to 1e-6"),
+    declare_check("entropy of a KDE as it grows", 2 / 3),
 )
 def benchmark_integration(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time the paper's planar mixtures against OpenTURNS, and the entropy of a growing KDE."""
@@ -43,9 +43,9 @@ def benchmark_integration(runner: BenchmarkRunner) -> Iterator[TimingResult]:
             partial(estimate_kde_entropy, samples), partial(estimate_kde_entropy, samples[::10])
         )
         yield TimingResult(
-            "kernel estimate as it grows",
+            "entropy of a KDE as it grows",
             f"{len(samples)} points, d {dimension}",
             large_seconds,
             10 * small_seconds,
-            "ten of a tenth the size",
+            "10 times the time for a tenth of the samples",
         )

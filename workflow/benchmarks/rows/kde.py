@@ -1,8 +1,8 @@
-"""Kernel density estimates: against SciPy on a grid, and against release 0.1.0."""
+"""Kernel density estimates: against SciPy on a grid, and against the Sobol peer."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -10,28 +10,19 @@ from scipy.special import rel_entr
 from scipy.stats import gaussian_kde
 
 import hermix
-from benchmarks.registry import Target, register_benchmark
+from benchmarks import sobol_measures
+from benchmarks.registry import Target, declare_check, register_benchmark
 from benchmarks.timing import TOLERANCE, BenchmarkRunner, TimingResult
 from hermix import GaussianMixture
 from hermix._typing import Array
 
 _LOW_DIMENSION = "KL and Jensen–Shannon of KDEs, d ≤ 3"
 _GROWTH = "KL and Jensen–Shannon of KDEs as they grow"
-_HIGH_DIMENSION = "entropy, KL and information of a KDE, d = 4"
-_HIGHEST_DIMENSION = "entropy, KL and information of a KDE, d 5 to 13"
-_TARGET_RATIO = 20
+_HIGH_DIMENSION = "entropy, KL and mutual information of KDEs, d 4 to 13"
 
 # In bandwidths. This is the coarsest grid that integrates one kernel's entropy to TOLERANCE.
 _GRID_SPACING, _GRID_MARGIN = 1.4, 4
 _MAX_GRID_EVALUATIONS = 1e7  # SciPy's time on a larger grid is extrapolated from a part of it.
-
-_P, _Q = (f"hermix.GaussianMixture.from_samples({name}, h)" for name in "xy")
-_BUDGET = "max_evaluations=1e13"  # The release refuses some cases with its default.
-_CALLS = {
-    "entropy": f"hermix.entropy({_P}, {_BUDGET})",
-    "KL": f"hermix.kl_divergence({_P}, {_Q}, {_BUDGET})",
-    "information": f"hermix.mutual_information({_P}, range(x.shape[1] // 2), {_BUDGET})",
-}
 
 
 def _sum_js_terms(p: Array, q: Array) -> float:
@@ -91,55 +82,64 @@ def _time_divergence(runner: BenchmarkRunner, name: str, x: Array, y: Array) -> 
 
 
 def _time_sizes(runner: BenchmarkRunner, name: str, dimension: int) -> Iterator[TimingResult]:
-    """Time one measure from 1,000 to 10⁶ samples, and its growth over the last step."""
-    sizes = 1000, runner.draw_size(1e4), runner.draw_size(1e5), 10**6
+    """Time one measure from 1,000 samples, and its growth over the last step."""
+    sizes = [1000, runner.draw_size(1e4), runner.draw_size(1e5), *[10**6] * (dimension == 2)]
     counts = [runner.scale_size(size, minimum=1000) for size in sizes]
     results = [_time_divergence(runner, name, *_draw_samples(runner, n, dimension)) for n in counts]
     yield from results
     linear_seconds = results[-2].hermix_seconds * counts[-1] / counts[-2]
     yield results[-1]._replace(
-        workload=_GROWTH, baseline_seconds=linear_seconds, baseline="linear time"
+        workload=_GROWTH,
+        baseline_seconds=linear_seconds,
+        baseline="the previous size, scaled linearly",
     )
 
 
-def _time_against_release(
-    runner: BenchmarkRunner, workload: str, cases: Iterable[tuple[str, int]]
-) -> Iterator[TimingResult]:
-    """Time each measure and dimension. The release is stopped once the target is exceeded."""
-    for name, dimension in cases:
-        x, y = _draw_samples(runner, runner.scale_size(5000, minimum=300), dimension)
-        bandwidth = len(x) ** (-1 / (4 + dimension))
-        yield runner.compare_with_release(
-            workload,
-            f"{name}, {len(x)} samples, d {dimension}",
-            f"{_CALLS[name]}.value",
-            {"x": x, "y": y, "h": bandwidth},
-            atol=4 * TOLERANCE,
-            warm_up_variables={"x": x[:256], "y": y[:256], "h": 1.0},
-            max_ratio=1.25 * _TARGET_RATIO,
-        )
-
-
-@register_benchmark(
-    "kde_divergences", Target(_LOW_DIMENSION, "worst", 2), Target(_GROWTH, "worst", 2 / 3)
-)
+@register_benchmark("kde_divergences", Target(_LOW_DIMENSION), declare_check(_GROWTH, 2 / 3))
 def benchmark_kde_divergences(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time KL and Jensen–Shannon against SciPy's `gaussian_kde` on a grid."""
     for name, dimension in itertools.product(_MEASURES, (1, 2, 3)):
         yield from _time_sizes(runner, name, dimension)
 
 
-@register_benchmark("kde_measures", Target(_HIGH_DIMENSION, "worst", _TARGET_RATIO))
+def _time_high_dimension(runner: BenchmarkRunner, name: str, dimension: int) -> TimingResult:
+    x, y = _draw_samples(runner, runner.scale_size(5000, minimum=300), dimension)
+    bandwidths, split = np.full(dimension, len(x) ** (-1 / (4 + dimension))), dimension // 2
+
+    def estimate_measure(count: int | None = None) -> Array:
+        p = GaussianMixture.from_samples(x[:count], bandwidths[0])
+        if name == "KL":
+            return hermix.kl_divergence(
+                p, GaussianMixture.from_samples(y[:count], bandwidths[0])
+            ).value
+        return (
+            hermix.entropy(p) if name == "entropy" else hermix.mutual_information(p, range(split))
+        ).value
+
+    def build_integrand() -> Callable[[Array], Array]:
+        build = sobol_measures.build_kde_log_density
+        log_p = build(x, bandwidths)
+        if name == "entropy":
+            return lambda points: -log_p(points)
+        if name == "KL":
+            log_q = build(y, bandwidths)
+            return lambda points: log_p(points) - log_q(points)
+        log_a, log_b = (build(x[:, axes], bandwidths[axes]) for axes in np.s_[:split, split:])
+        return lambda points: log_p(points) - log_a(points[:split]) - log_b(points[split:])
+
+    return runner.compare_with_sobol(
+        _HIGH_DIMENSION,
+        f"{name}, {len(x)} samples, d {dimension}",
+        estimate_measure,
+        sobol_measures.create_kde_peer(x, bandwidths, build_integrand),
+        relative=name == "KL",
+        warm_up=partial(estimate_measure, 300),
+    )
+
+
+@register_benchmark("kde_measures", Target(_HIGH_DIMENSION))
 def benchmark_kde_measures(runner: BenchmarkRunner) -> Iterator[TimingResult]:
-    """Time the cases in which release 0.1.0 can be stopped after about twenty seconds."""
-    cases = itertools.product(_CALLS, [4])
-    return _time_against_release(runner, _HIGH_DIMENSION, cases)
-
-
-@register_benchmark(
-    "kde_dimensions", Target(_HIGHEST_DIMENSION, "worst", _TARGET_RATIO), run_by_default=False
-)
-def benchmark_kde_dimensions(runner: BenchmarkRunner) -> Iterator[TimingResult]:
-    """Time the remaining cases, in which release 0.1.0 takes minutes each."""
-    cases = itertools.product(_CALLS, (int(runner.rng.integers(5, 13)), 13))
-    return _time_against_release(runner, _HIGHEST_DIMENSION, cases)
+    """Time KDEs of 5,000 samples with Scott's bandwidth, where a grid is too large."""
+    cases = [("entropy", 4), ("KL", 4), ("mutual information", 4), ("KL", 7), ("entropy", 13)]
+    for name, dimension in cases[: runner.scale_size(len(cases), minimum=3)]:
+        yield _time_high_dimension(runner, name, dimension)

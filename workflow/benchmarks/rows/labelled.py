@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.registry import Target, register_benchmark
+from benchmarks.registry import declare_check, register_benchmark
 from benchmarks.timing import BenchmarkRunner, TimingResult, time_command
 from hermix import GaussianMixture, entropy, entropy_bounds
 from hermix.integrations.xarray import convert_mixture, estimate_entropy
@@ -23,10 +23,10 @@ def _compute_entropies(dataset: Any) -> Any:
     return estimate_entropy(dataset).compute(scheduler="sync").entropy.values
 
 
-@register_benchmark("labelled", Target(_ADAPTER, "worst", 0.7), Target(_RULE, "worst", 0.2))
+@register_benchmark("labelled", declare_check(_ADAPTER, 0.7), declare_check(_RULE, 0.2))
 def benchmark_labelled(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time each interface against the library calls that it makes, which gives its overhead."""
-    time_count = runner.scale_size(runner.draw_size(50))
+    time_count = runner.scale_size(runner.draw_size(25))
     arrays = runner.draw_mixtures(3, 2, time_count, *_GRID_SHAPE)
     dataset = convert_mixture(GaussianMixture(*arrays), ["time", "lat", "lon"])
     size = f"{time_count * np.prod(_GRID_SHAPE)} mixtures"
@@ -35,7 +35,7 @@ def benchmark_labelled(runner: BenchmarkRunner) -> Iterator[TimingResult]:
             _ADAPTER,
             f"{size} {layout}",
             partial(_compute_entropies, grid),
-            {"the library": lambda: entropy(GaussianMixture(*arrays)).value},
+            {"the library call": lambda: entropy(GaussianMixture(*arrays)).value},
         )
 
     def call_library() -> None:
@@ -53,4 +53,4 @@ def benchmark_labelled(runner: BenchmarkRunner) -> Iterator[TimingResult]:
             time_command(sys.executable, "-m", "snakemake", f"results/mixtures/{name}.nc", *options)
             for name in ("first", "grid")
         )
-    yield TimingResult(_RULE, size, seconds, runner.time_once(call_library), "the library")
+    yield TimingResult(_RULE, size, seconds, runner.time_once(call_library), "the library call")

@@ -1,133 +1,129 @@
-"""High-dimensional mixtures and large batches, against Monte Carlo and release 0.1.0."""
+"""High-dimensional mixtures and large batches, against the Sobol peer."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from sklearn import datasets, mixture
 
 import hermix
+from benchmarks import sobol_measures
 from benchmarks.registry import Target, register_benchmark
-from benchmarks.release import RELEASE, time_release
-from benchmarks.timing import TOLERANCE, BenchmarkRunner, TimingResult
+from benchmarks.rows.measures import evaluate_measure
+from benchmarks.sobol_peer import MixtureArrays, SobolPeer
+from benchmarks.timing import SOBOL, BenchmarkRunner, TimingResult
 from hermix._typing import Array
 
-_RELEASE_FRACTION = 8  # The release's time is linear in the batch, so it runs on this part of it.
+_DIAGONAL = "entropy and KL, diagonal, K 100, d 256 to 768"
+_DIGITS = "KL of fits to the digits data, d 64"
+_BATCH = "entropies of a batch, and divergence matrices"
+_ENSEMBLES = "label information of 100,000 ensembles, K 50, d 3"
+_SAMPLED_ENTRY_COUNT = 8  # Entries of a batch on which the peer runs.
+_REPEATED_BATCH_SECONDS = 1  # A slower batch is timed once.
+_ENSEMBLE_COUNT, _TIMED_ENSEMBLE_COUNT = 100_000, 300
 
 
-def _time_model_divergence(
-    runner: BenchmarkRunner, workload: str, case: str, p: Any, q: Any
-) -> TimingResult:
-    def draw_terms(sample_count: int) -> Array:
-        points = p.sample(sample_count)[0]
-        return p.score_samples(points) - q.score_samples(points)
-
-    def estimate_divergence() -> hermix.Estimate:
-        p_mixture, q_mixture = map(hermix.GaussianMixture.from_sklearn, (p, q))
-        return hermix.kl_divergence(p_mixture, q_mixture, TOLERANCE)
-
-    return runner.compare_with_monte_carlo(
-        workload, case, estimate_divergence, draw_terms, relative=True, sample_count=5000
-    )
+def _evaluate_diagonal(measure: Callable[..., hermix.Estimate], *mixtures: MixtureArrays) -> Array:
+    return measure(*(hermix.GaussianMixture(*arrays, "diag") for arrays in mixtures)).value
 
 
-def _build_diagonal_model(means: Array, variances: Array) -> Any:
-    model = mixture.GaussianMixture(len(means), covariance_type="diag", random_state=0)
-    model.weights_, model.means_ = np.full(len(means), 1 / len(means)), means
-    model.covariances_, model.precisions_cholesky_ = variances, variances**-0.5
-    return model
-
-
-@register_benchmark(
-    "high dimensions",
-    Target("KL, diagonal, about K 100, d 256", "median", 300),
-    Target("KL of fits to digits, d 64", "median", 300),
-    Target("KL of regularised fits to digits, d 64", "median", 300),
-    Target("entropy, diagonal, K 100, d 768", "worst", 100),
-)
+@register_benchmark("high_dimensions", Target(_DIAGONAL), Target(_DIGITS))
 def benchmark_high_dimensions(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time diagonal mixtures against shifted copies, and fits to two halves of the digits data."""
-    rng = runner.rng
-    for shape in [(100, 256), *rng.integers((50, 128), (200, 512), (runner.scale_size(4), 2))]:
-        means, variances = rng.standard_normal(shape), rng.uniform(0.5, 1.5, shape)
-        p, q = (_build_diagonal_model(means + shift, variances) for shift in (0, 0.1))
-        case = f"K {shape[0]}, d {shape[1]}"
-        yield _time_model_divergence(runner, "KL, diagonal, about K 100, d 256", case, p, q)
-    images = datasets.load_digits().data
-    for component_count in (10, runner.draw_size(10)):
-        model = mixture.GaussianMixture
-        halves = np.array_split(rng.permutation(images), 2)
-        for name, regularisation in [("fits", 1e-6), ("regularised fits", 1)]:
-            p, q = (
-                model(component_count, reg_covar=regularisation, random_state=0).fit(half)
-                for half in halves
-            )
-            workload = f"KL of {name} to digits, d 64"
-            yield _time_model_divergence(runner, workload, f"K {component_count}", p, q)
-    shape = 100, runner.scale_size(768, minimum=64)
-    variables = {"w": np.ones(100), "m": rng.standard_normal(shape), "v": rng.uniform(1, 2, shape)}
-    expected, release_seconds = time_release(
-        "hermix.entropy(hermix.GaussianMixture(w, m, v[..., None] * np.eye(m.shape[1]))).value",
-        variables,
-        warm_up_variables={name: array[:2] for name, array in variables.items()},
-        timeout=20,
-    )
-
-    def estimate_entropy() -> Array:
-        weights, means, variances = variables.values()
-        return hermix.entropy(hermix.GaussianMixture(weights, means, variances, "diag")).value
-
-    if expected is not None:
-        np.testing.assert_allclose(estimate_entropy(), expected, rtol=0, atol=2 * TOLERANCE)
-    yield TimingResult(
-        "entropy, diagonal, K 100, d 768",
-        f"K {shape[0]}, d {shape[1]}",
-        runner.time_calls(estimate_entropy)[0],
-        release_seconds,
-        f"{RELEASE}, dense" + (", stopped early" if expected is None else ""),
-    )
+    rng, count = runner.rng, runner.scale_size(100, minimum=5)
+    for dimension in 256, 768:
+        shape, weights = (count, dimension), np.full(count, 1 / count)
+        p = weights, rng.standard_normal(shape), rng.uniform(0.5, 1.5, shape)
+        q = weights, p[1] + 0.1, p[2]
+        call = partial(_evaluate_diagonal, hermix.entropy, p)
+        peer = sobol_measures.create_entropy_peer(p)
+        yield runner.compare_with_sobol(_DIAGONAL, f"entropy, d {dimension}", call, peer)
+        call = partial(_evaluate_diagonal, hermix.kl_divergence, p, q)
+        peer = sobol_measures.create_kl_peer(p, q)
+        yield runner.compare_with_sobol(_DIAGONAL, f"KL, d {dimension}", call, peer, relative=True)
+    halves = np.array_split(rng.permutation(datasets.load_digits().data), 2)
+    for regularisation in 1e-6, 1:
+        model = partial(mixture.GaussianMixture, 10, reg_covar=regularisation, random_state=0)
+        fits = [model().fit(half) for half in halves]
+        p, q = ((fit.weights_, fit.means_, fit.covariances_) for fit in fits)
+        yield runner.compare_with_sobol(
+            _DIGITS,
+            f"K 10, reg_covar {regularisation:g}",
+            partial(evaluate_measure, hermix.kl_divergence, p, q),
+            sobol_measures.create_kl_peer(p, q),
+            relative=True,
+            warm_up=partial(evaluate_measure, hermix.kl_divergence, p, p),
+        )
 
 
 def _time_batch(
-    runner: BenchmarkRunner, workload: str, case: str, expression: str, arrays: Any
+    runner: BenchmarkRunner,
+    workload: str,
+    case: str,
+    measure: Callable[..., hermix.Estimate],
+    create_peer: Callable[..., SobolPeer],
+    batch: MixtureArrays,
+    is_matrix: bool = False,
 ) -> TimingResult:
-    """Time an `expression` of a batch `g` and of its first `n` mixtures, which is linear in n."""
-    count = len(arrays[0])
-    expression = f"(lambda g: {expression})(hermix.GaussianMixture(*arrays)).value"
-    variables = {"arrays": arrays, "n": max(count // _RELEASE_FRACTION, 1)}
-    expected, release_seconds = time_release(
-        expression, variables, warm_up_variables=variables | {"n": 1}
+    """Time `measure` of each mixture or pair. The peer's time is scaled from random entries.
+
+    The peer pays only for its points, as it would if it were vectorised over the batch.
+    """
+
+    def evaluate_batch(size: int | None = None) -> Array:
+        g = hermix.GaussianMixture(*(array[:size] for array in batch))
+        return (measure(g[:, None], g) if is_matrix else measure(g)).value
+
+    evaluate_batch(4)
+    start = runner.clock()
+    values, point_counts = evaluate_batch(), []
+    if (seconds := runner.clock() - start) < _REPEATED_BATCH_SECONDS:
+        (seconds,) = runner.time_calls(evaluate_batch)
+    for _ in range(_SAMPLED_ENTRY_COUNT):
+        index = tuple(runner.rng.choice(len(values), values.ndim, replace=False))
+        peer = create_peer(*(tuple(array[row] for array in batch) for row in index))
+        scale = max(1, values[index]) if measure is hermix.kl_divergence else 1
+        last = runner.refine_peer(case, peer, values[index], scale)
+        point_counts.append((last.nodes[:, 0].size * last.growth, last.monte_carlo_point_count))
+    entry_count = values.size - len(values) * is_matrix  # The peer skips the diagonal,
+    if measure is hermix.estimate_js_divergence:  # and half of a symmetric matrix.
+        entry_count //= 2
+    peer_seconds, monte_carlo_seconds = (
+        np.mean(point_counts, axis=0) * entry_count * runner.time_peer_point(peer)
     )
-
-    def evaluate_expression() -> Array:
-        return eval(expression, {"hermix": hermix, "arrays": arrays, "n": count})
-
-    actual = evaluate_expression()[: variables["n"]]
-    np.testing.assert_allclose(actual, expected, rtol=2 * TOLERANCE, atol=2 * TOLERANCE)
-    release_seconds *= count / variables["n"]
-    return TimingResult(
-        workload, case, runner.time_calls(evaluate_expression)[0], release_seconds, RELEASE
-    )
+    return TimingResult(workload, case, seconds, peer_seconds, SOBOL, monte_carlo_seconds)
 
 
-@register_benchmark(
-    "large batches",
-    Target("entropy of about 4,096 mixtures, K 4, d 6", "median", 5),
-    Target("KL matrix, about 100 × 100", "median", 5),
-)
+@register_benchmark("large_batches", Target(_BATCH))
 def benchmark_large_batches(runner: BenchmarkRunner) -> Iterator[TimingResult]:
-    """Time the stated shapes, and smaller batches of random shapes around them."""
-    rng = runner.rng
-    shapes = [(4096, 4, 6), *rng.integers((256, 3, 4), (1024, 7, 9), (2, 3))]
-    for batch_size, component_count, dimension in shapes:
-        arrays = runner.draw_mixtures(component_count, dimension, runner.scale_size(batch_size))
-        case = f"{len(arrays[0])} × K {component_count}, d {dimension}"
-        workload = "entropy of about 4,096 mixtures, K 4, d 6"
-        yield _time_batch(runner, workload, case, "hermix.entropy(g[:n])", arrays)
-    shapes = [(100, 5, 2), *rng.integers((30, 2, 1), (61, 8, 4), (2, 3))]
-    for full_size, component_count, dimension in shapes:
-        size = runner.scale_size(full_size, minimum=8)
-        arrays = runner.draw_mixtures(component_count, dimension, size)
-        case = f"{size} × {size}, K {component_count}, d {dimension}"
-        expression = "hermix.kl_divergence(g[:n, None], g)"
-        yield _time_batch(runner, "KL matrix, about 100 × 100", case, expression, arrays)
+    """Time the entropy of each mixture of a batch, and the divergence of each pair."""
+    entropy = "entropy", hermix.entropy, sobol_measures.create_entropy_peer
+    kl = "KL", hermix.kl_divergence, sobol_measures.create_kl_peer
+    js = "Jensen–Shannon", hermix.estimate_js_divergence, sobol_measures.create_js_peer
+    for (name, measure, create_peer), size, component_count, dimension in [
+        (entropy, 1024, 4, 6),
+        (entropy, 10_000, 3, 2),
+        (kl, 100, 5, 2),
+        (kl, 16, 4, 5),
+        (js, 20, 8, 3),
+    ]:
+        batch = runner.draw_mixtures(component_count, dimension, runner.scale_size(size, minimum=4))
+        case = f"{name}, {len(batch[0])} mixtures, K {component_count}, d {dimension}"
+        yield _time_batch(runner, _BATCH, case, measure, create_peer, batch, name != "entropy")
+
+
+@register_benchmark("ensembles", Target(_ENSEMBLES))
+def benchmark_ensembles(runner: BenchmarkRunner) -> Iterator[TimingResult]:
+    """Time a part of the ensembles. Both times are linear in their number, and are scaled."""
+    count = runner.scale_size(_TIMED_ENSEMBLE_COUNT, minimum=4)
+    weights, means, covariances = runner.draw_mixtures(50, 3, count)
+    batch = np.full_like(weights, 1 / 50), means, covariances
+    measure, create_peer = hermix.estimate_label_information, sobol_measures.create_label_peer
+    case = f"scaled from {count} ensembles"
+    result = _time_batch(runner, _ENSEMBLES, case, measure, create_peer, batch)
+    factor = _ENSEMBLE_COUNT / count
+    yield result._replace(
+        hermix_seconds=result.hermix_seconds * factor,
+        baseline_seconds=result.baseline_seconds * factor,
+        monte_carlo_seconds=result.monte_carlo_seconds * factor,
+    )

@@ -69,7 +69,7 @@ def benchmark_kl_divergence(runner: BenchmarkRunner) -> Iterator[TimingResult]:
         yield from _time_measure(runner, workload, hermix.kl_divergence, peer, dimensions, 2)
 
 
-@register_benchmark("mutual_information", Target("mutual information", "median", 10))
+@register_benchmark("mutual_information", Target("mutual information"))
 def benchmark_mutual_information(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time I(A; B | C) for consecutive blocks A, C and B. Most cases have no C."""
     sizes = [(1, 0, 1), (1, 0, 2), (2, 0, 2), (3, 0, 3), (4, 0, 4), (8, 0, 8), (1, 1, 1), (2, 4, 2)]
@@ -91,21 +91,21 @@ def _estimate_information(
     return hermix.mutual_information(g, range(start), tol, given=range(start, stop))
 
 
-@register_benchmark("label_information", Target("label information", "median", 10))
+@register_benchmark("label_information", Target("label information"))
 def benchmark_label_information(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time `estimate_label_information`."""
     measure, peer = hermix.estimate_label_information, sobol_measures.create_label_peer
     return _time_measure(runner, "label information", measure, peer, _MIXED_DIMENSIONS)
 
 
-@register_benchmark("jensen_shannon", Target("Jensen–Shannon divergence", "median", 10))
+@register_benchmark("jensen_shannon", Target("Jensen–Shannon divergence"))
 def benchmark_jensen_shannon(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time `estimate_js_divergence`."""
     measure, peer = hermix.estimate_js_divergence, sobol_measures.create_js_peer
     return _time_measure(runner, "Jensen–Shannon divergence", measure, peer, _MIXED_DIMENSIONS, 2)
 
 
-@register_benchmark("hellinger", Target("Hellinger distance", "median", 10))
+@register_benchmark("hellinger", Target("Hellinger distance"))
 def benchmark_hellinger(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time `estimate_hellinger_distance`."""
     measure, peer = hermix.estimate_hellinger_distance, sobol_measures.create_hellinger_peer

@@ -59,9 +59,7 @@ def _reduce_with_numpy(arrays: MixtureArrays, max_components: int) -> Array:
     return np.sort(weights[is_active])
 
 
-@register_benchmark(
-    "operations", Target("condition_on", "median", 0.5), Target("reduce_components", "median", 3)
-)
+@register_benchmark("operations", Target("conditioning"), Target("reducing a mixture"))
 def benchmark_operations(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time conditioning and reduction against the same formulas in NumPy."""
     for component_count, dimension in [(10, 2), (30, 4), (runner.scale_size(300, minimum=40), 6)]:
@@ -70,13 +68,13 @@ def benchmark_operations(runner: BenchmarkRunner) -> Iterator[TimingResult]:
         values = runner.rng.standard_normal((batch_size, dimension // 2))
         g, arrays = GaussianMixture(*batch), tuple(array[0] for array in batch)
         yield runner.compare_timings(
-            "condition_on",
+            "conditioning",
             case,
             partial(_compute_conditional_mean, g, values),
             {"NumPy": partial(_condition_with_numpy, batch, values)},
         )
         yield runner.compare_timings(
-            "reduce_components",
+            "reducing a mixture",
             case,
             partial(_compute_reduced_weights, g[0], 4),
             {"NumPy": partial(_reduce_with_numpy, arrays, 4)},

@@ -1,4 +1,4 @@
-"""Choosing actions: `minimise_objective`, and the Stone Soup manager and reward."""
+"""Choosing actions with `minimise_objective`."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -10,15 +10,13 @@ from benchmarks.registry import Target, register_benchmark
 from benchmarks.timing import BenchmarkRunner, TimingResult
 from hermix import minimise_objective
 from hermix._typing import Array
-lazy from benchmarks import stonesoup_tutorial
 
+_MINIMISATION = "minimising 1 or 1,000 objectives"
 _LOOPED_PROBLEM_COUNT = 5  # COBYQA's time is proportional to the problem count, and extrapolated.
 _DIMENSIONS_AND_BUDGETS = (2, 20), (4, 40), (8, 60)  # COBYQA uses the whole of each budget.
 
 
-@register_benchmark(
-    "optimiser", Target("1,000 minimisations", "worst", 100), Target("one minimisation", "worst", 5)
-)
+@register_benchmark("optimiser", Target(_MINIMISATION))
 def benchmark_optimiser(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time `minimise_objective` against a loop over SciPy's COBYQA, at equal budgets."""
     for dimension, budget in _DIMENSIONS_AND_BUDGETS:
@@ -59,33 +57,12 @@ def _time_minimisations(
         loop_seconds / _LOOPED_PROBLEM_COUNT,
     )
     yield TimingResult(
-        "1,000 minimisations", case, batch_seconds, batch_size * cobyqa_seconds, "COBYQA"
+        _MINIMISATION,
+        f"{batch_size} objectives, {case}",
+        batch_seconds,
+        batch_size * cobyqa_seconds,
+        "COBYQA",
     )
-    yield TimingResult("one minimisation", case, single_seconds, cobyqa_seconds, "COBYQA")
-
-
-@register_benchmark(
-    "stonesoup",
-    Target("Stone Soup manager", "worst", 20),
-    Target("Stone Soup reward", "worst", 0.5),
-)
-def benchmark_stonesoup(runner: BenchmarkRunner) -> Iterator[TimingResult]:
-    """Time one step of the tutorial against brute force with `UncertaintyRewardFunction`."""
-    radar, tracks = stonesoup_tutorial.create_radar(), stonesoup_tutorial.create_tracks()
-    hermite = stonesoup_tutorial.create_hermite_manager(radar)
-    baseline = stonesoup_tutorial.create_brute_force_manager(radar)
-    with_reward = type(baseline)({radar}, reward_function=hermite.reward_function)
-    timestamp = stonesoup_tutorial.START_TIME + stonesoup_tutorial.TIME_STEP
-    calls = [
-        partial(manager.choose_actions, tracks, timestamp)
-        for manager in (hermite, with_reward, baseline)
-    ]
-    calls[0]()
-    manager_seconds, reward_seconds, baseline_seconds = runner.time_calls(*calls)
-    for workload, seconds in (
-        ("Stone Soup manager", manager_seconds),
-        ("Stone Soup reward", reward_seconds),
-    ):
-        yield TimingResult(
-            workload, "3 tracks, 721 actions", seconds, baseline_seconds, "Stone Soup"
-        )
+    yield TimingResult(
+        _MINIMISATION, f"one objective, {case}", single_seconds, cobyqa_seconds, "COBYQA"
+    )

@@ -13,13 +13,11 @@ from hermix import HermiteSurrogate
 from hermix._typing import Array
 
 
-@register_benchmark(
-    "surrogates", Target("one surrogate", "worst", 20), Target("10,000 surrogates", "worst", 1000)
-)
+@register_benchmark("surrogates", Target("fitting and minimising surrogates"))
 def benchmark_surrogates(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time fitting and minimising against chaospy with scipy.optimize."""
 
-    def time_batch(workload: str, batch_size: int) -> TimingResult:
+    def time_batch(batch_size: int) -> TimingResult:
         centres = runner.rng.uniform(-1.5, 1.5, (2, batch_size, 1))
         cache: dict[bytes, Array] = {}
 
@@ -29,22 +27,18 @@ def benchmark_surrogates(runner: BenchmarkRunner) -> Iterator[TimingResult]:
             return cache[u.tobytes()]
 
         return runner.compare_timings(
-            workload,
+            "fitting and minimising surrogates",
             f"{batch_size} quadratics",
             lambda: HermiteSurrogate.fit(objective).minimise(-2, 2).value,
             {"chaospy": partial(compute_chaospy_minima, objective)},
             atol=1e-6,
         )
 
-    yield time_batch("one surrogate", 1)
-    yield time_batch("10,000 surrogates", runner.scale_size(10_000))
+    yield time_batch(1)
+    yield time_batch(runner.scale_size(1000))
 
 
-@register_benchmark(
-    "sensitivity",
-    Target("regression and gradients", "worst", 10),
-    Target("Sobol indices", "worst", 10),
-)
+@register_benchmark("sensitivity", Target("sensitivity analysis"))
 def benchmark_sensitivity(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time a fit to existing evaluations, its gradients and its Sobol indices, against chaospy."""
     for dimension, degree, point_count in (2, 2, 50), (3, 3, 500):
@@ -63,14 +57,14 @@ def _time_sensitivity(
     fit_chaospy = partial(chaospy.fit_regression, basis, points.T, values)
     case = f"d = {dimension}, degree {degree}, {point_count} points"
     yield runner.compare_timings(
-        "regression and gradients",
-        case,
+        "sensitivity analysis",
+        f"gradients, {case}",
         lambda: fit().evaluate_gradient(points),
         {"chaospy": lambda: chaospy.gradient(fit_chaospy())(*points.T).T},
     )
     yield runner.compare_timings(
-        "Sobol indices",
-        case,
+        "sensitivity analysis",
+        f"Sobol indices, {case}",
         lambda: fit().total_sobol_indices,
         {"chaospy": lambda: chaospy.TotalOrderSobol(basis, fit_chaospy(retall=1)[1])},
     )

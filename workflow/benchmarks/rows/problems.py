@@ -9,7 +9,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 import hermix
-from benchmarks.registry import Target, register_benchmark
+from benchmarks.registry import Target, declare_check, register_benchmark
 from benchmarks.timing import BenchmarkRunner, TimingResult
 from hermix._typing import Array
 from hermix.io.trajectories import read_trajectories
@@ -33,10 +33,10 @@ def _draw_search_trials(runner: BenchmarkRunner, count: int) -> tuple[Problem, T
 
 @register_benchmark(
     "problems",
-    Target("objective of a search", "worst", 10),
-    Target("Gaussian-sum tracker", "worst", 5),
-    Target("lookahead trials, batched", "worst", 1),
-    Target("trajectory file", "worst", 0.1),
+    declare_check("objective of a search", 10),
+    Target("Gaussian-sum tracker"),
+    declare_check("lookahead trials, batched", 1),
+    declare_check("trajectory file", 0.1),
 )
 def benchmark_problems(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time each part of the `search` problem against the plain way to do it."""

@@ -1,172 +1,205 @@
-"""The sensing objectives against Monte Carlo of equal accuracy."""
+"""The sensing objectives against the Sobol peer."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import entr
 
 import hermix
 from benchmarks.numpy_peers import LOG_2PI
-from benchmarks.registry import Target, register_benchmark
+from benchmarks.registry import Target, declare_check, register_benchmark
+from benchmarks.sobol_peer import (
+    REPLICATE_COUNT,
+    MixtureArrays,
+    Replicates,
+    SobolPeer,
+    build_log_densities,
+    build_log_density,
+    integrate_components,
+)
 from benchmarks.timing import BenchmarkRunner, TimingResult
 from hermix import GaussianMixture
 from hermix._typing import Array
 
-type MixtureArrays = tuple[Array, Array, Array]
-
-_CHUNK_ELEMENTS = 2**16  # Of the largest temporary, which then stays in cache.
-_MIN_CHUNK_LENGTH = 256
 _PEAK_DETECTION = 0.95
+_GAIN, _POSTERIOR = "information gain", "expected posterior entropy"
+_FUNCTION, _GROWTH = "information gain with a detection function", "information gain as K grows"
+_CLOSED_FORM = "information gain of a Gaussian beam, given as a function"
+_CHUNK_ELEMENTS = 2**16  # Of the table of likelihoods, which then stays in cache.
 
 
-def _build_density_table(weights: Array, means: Array, covariances: Array) -> Callable[..., Array]:
-    """Return a function from points (N, d) to weighted densities (N, K), by one matrix product."""
-    precisions, (rows, columns) = np.linalg.inv(covariances), np.triu_indices(means.shape[1])
-    linear = np.matvec(precisions, means)
-    log_determinants = np.linalg.slogdet(covariances)[1] + means.shape[1] * LOG_2PI
-    constant = np.log(weights) - (np.vecdot(linear, means) + log_determinants) / 2
-    quadratic = -precisions[:, rows, columns] * np.where(rows == columns, 0.5, 1)
-    coefficients = np.column_stack([quadratic, linear, constant]).T
-
-    def tabulate_densities(points: Array) -> Array:
-        products = points[:, rows] * points[:, columns]
-        return np.exp(np.column_stack([products, points, np.ones(len(points))]) @ coefficients)
-
-    return tabulate_densities
+def _append_noise(belief: MixtureArrays, measurement_count: int) -> MixtureArrays:
+    """Return the joint distribution of the state and of unit measurement noise."""
+    weights, means, covariances = belief
+    joint_covariances = [block_diag(matrix, np.eye(measurement_count)) for matrix in covariances]
+    return weights, np.pad(means, [(0, 0), (0, measurement_count)]), np.array(joint_covariances)
 
 
-class _SensingSampler:
-    """Monte Carlo for a sensor with unit noise. All actions share the samples and densities."""
+def _create_sensing_peer(
+    belief: MixtureArrays, jacobian: Array, detection: Array, is_gain: bool
+) -> SobolPeer:
+    """Score the actions of `detection` (A, K). All of them share the nodes and the densities."""
+    (weights, means, covariances), (measurement_count, dimension) = belief, jacobian.shape
+    joint = _append_noise(belief, measurement_count)
 
-    def __init__(self, arrays: MixtureArrays, jacobian: Array, rng: np.random.Generator) -> None:
-        self.weights, self.means, covariances = arrays
-        self.factors, self.jacobian, self.rng = np.linalg.cholesky(covariances), jacobian, rng
-        innovations = jacobian @ covariances @ jacobian.T + np.eye(len(jacobian))
-        self.tabulate_states = _build_density_table(*arrays)
-        self.tabulate_measurements = _build_density_table(
-            self.weights, self.means @ jacobian.T, innovations
-        )
+    def estimate_objective(nodes: Array) -> Replicates:
+        innovations = jacobian @ covariances @ jacobian.T + np.eye(measurement_count)
+        tabulate_states = build_log_densities(*belief)
+        tabulate_measurements = build_log_densities(weights, means @ jacobian.T, innovations)
+        miss_probabilities = 1 - detection @ weights[:, None]
 
-    def draw_states(self, count: int) -> tuple[Array, Array]:
-        """Return the components and states of `count` samples."""
-        indices = self.rng.choice(len(self.weights), count, p=self.weights)
-        normals = self.rng.standard_normal((count, self.means.shape[1]))
-        return indices, self.means[indices] + np.matvec(self.factors[indices], normals)
-
-    def draw_terms(self, detection: Array, is_gain: bool, count: int) -> Array:
-        """Return `count` terms for each action, shape (count, actions)."""
-        miss_probabilities = 1 - detection @ self.weights
-        detection = np.ascontiguousarray(detection.T)
-        terms = np.empty((count, detection.shape[1]))
-        step = max(_CHUNK_ELEMENTS // max(detection.shape), _MIN_CHUNK_LENGTH)
-        for first in range(0, count, step):
-            indices, states = self.draw_states(min(step, count - first))
-            noise = self.rng.standard_normal((len(states), len(self.jacobian)))
-            log_noise = -(noise**2 + LOG_2PI).sum(axis=1, keepdims=True) / 2
-            densities = self.tabulate_states(states)
-            prior, detected = densities.sum(axis=1, keepdims=True), densities @ detection
-            evidence = self.tabulate_measurements(states @ self.jacobian.T + noise) @ detection
+        def compute_terms(points: Array) -> Array:
+            states, noise = points[:dimension], points[dimension:]
+            densities = np.exp(tabulate_states(states))
+            prior, detected = densities.sum(axis=0), detection @ densities
+            evidence = detection @ np.exp(tabulate_measurements(jacobian @ states + noise))
             log_miss = np.log((prior - detected) / miss_probabilities)
-            log_detection = np.log(detected / evidence) + log_noise
-            log_posterior = log_miss + detection[indices] * (log_detection - log_miss)
-            terms[first : first + step] = (
-                log_posterior - np.log(prior) if is_gain else -log_posterior
-            )
-        return terms
+            log_detection = np.log(detected / evidence) - (noise**2 + LOG_2PI).sum(axis=0) / 2
+            probabilities = detection.repeat(len(prior) // len(weights), axis=1)
+            log_posterior = log_miss + probabilities * (log_detection - log_miss)
+            return log_posterior - np.log(prior) if is_gain else -log_posterior
+
+        return integrate_components(joint, nodes, compute_terms, 0 if is_gain else 0.5)
+
+    return SobolPeer(*joint[1].shape, estimate_objective)
 
 
 def _time_sensing(
     runner: BenchmarkRunner, component_count: int, action_count: int, dimension: int
 ) -> Iterator[TimingResult]:
-    """Time beams aimed at random. Monte Carlo is sized for the action of largest variance."""
+    """Time beams aimed at random, with one detection probability for each component."""
     arrays = runner.draw_mixtures(component_count, dimension)
-    jacobian, noise = (
-        runner.rng.standard_normal((dimension // 2, dimension)),
-        np.eye(dimension // 2),
-    )
+    jacobian = runner.rng.standard_normal((dimension // 2, dimension))
     aims = arrays[1].std() * runner.rng.standard_normal((action_count, 1, dimension))
     detection = _PEAK_DETECTION * np.exp(-((arrays[1] - aims) ** 2).sum(axis=-1) / 2)
-    sampler = _SensingSampler(arrays, jacobian, runner.rng)
 
-    def time_objective(function: Callable[..., Array | hermix.Estimate]) -> TimingResult:
-        is_gain = function is hermix.estimate_information_gain
-        draw_terms = partial(sampler.draw_terms, detection, is_gain)
-        action = draw_terms(1000).var(axis=0).argmax()
+    def score_actions(function: Callable[..., Array | hermix.Estimate]) -> Array:
+        result = function(GaussianMixture(*arrays), jacobian, np.eye(len(jacobian)), detection)
+        return np.asarray(getattr(result, "value", result))
 
-        def score_actions() -> float:
-            result = function(GaussianMixture(*arrays), jacobian, noise, detection)
-            return np.asarray(getattr(result, "value", result))[action]
-
-        return runner.compare_with_monte_carlo(
-            function.__name__,
+    for workload, function in [
+        (_GAIN, hermix.estimate_information_gain),
+        (_POSTERIOR, hermix.expected_posterior_entropy),
+    ]:
+        yield runner.compare_with_sobol(
+            workload,
             f"K {component_count}, {action_count} actions, d {dimension}",
-            score_actions,
-            lambda count: draw_terms(count)[:, action],
-            sample_count=4000,
+            partial(score_actions, function),
+            _create_sensing_peer(arrays, jacobian, detection, is_gain=workload == _GAIN),
         )
 
-    yield time_objective(hermix.expected_posterior_entropy)
-    yield time_objective(hermix.estimate_information_gain)
 
-
-@register_benchmark(
-    "sensing",
-    Target("expected_posterior_entropy", "median", 300),
-    Target("estimate_information_gain", "median", 300),
-)
+@register_benchmark("sensing", Target(_GAIN), Target(_POSTERIOR))
 def benchmark_sensing(runner: BenchmarkRunner) -> Iterator[TimingResult]:
-    """Time both objectives against batched Monte Carlo, in two and four dimensions."""
-    for row, component_count in enumerate((3, 30, runner.scale_size(300, minimum=60))):
-        for column, action_count in enumerate((1, 30, runner.scale_size(1000, minimum=60))):
-            dimension = 4 if (row + column) % 2 else 2
-            yield from _time_sensing(runner, component_count, action_count, dimension)
+    """Time both objectives in two and four dimensions."""
+    shapes = [(3, 1, 2), (3, 30, 4), (5, 300, 2), (30, 1, 4), (30, 30, 2), (300, 30, 4)]
+    for shape in shapes[: runner.scale_size(len(shapes))]:
+        yield from _time_sensing(runner, *shape)
 
 
-def _time_detection_function(runner: BenchmarkRunner, component_count: int) -> TimingResult:
-    """Time a Gaussian beam. Only the baseline uses its closed form, and so needs no nesting."""
+def create_detection_peer(
+    belief: MixtureArrays,
+    jacobian: Array,
+    compute_detection: Callable[[Array], Array],
+    build_evidence: Callable[[], tuple[float, Callable[[Array], Array]]],
+) -> SobolPeer:
+    """Estimate the gain of a sensor with unit noise, whose detection depends on the state.
+
+    `build_evidence` returns, in closed form, the probability of a detection and the log-density of
+    a detection at measurements (m, N). So the peer needs no nested integral, whereas hermix gets
+    only `compute_detection`.
+    """
+    measurement_count, dimension = jacobian.shape
+    joint = _append_noise(belief, measurement_count)
+
+    def estimate_gain(nodes: Array) -> Replicates:
+        probability, compute_log_evidence = build_evidence()
+
+        def compute_terms(points: Array) -> Array:
+            states, noise = points[:dimension], points[dimension:]
+            p = compute_detection(states.T)
+            log_noise = -(noise**2 + LOG_2PI).sum(axis=0) / 2
+            log_ratios = log_noise - compute_log_evidence(jacobian @ states + noise)
+            return p * log_ratios - entr(p) - entr(1 - p) + entr(1 - probability)
+
+        return integrate_components(joint, nodes, compute_terms)
+
+    return SobolPeer(*joint[1].shape, estimate_gain)
+
+
+def _create_nested_peer(
+    belief: MixtureArrays, jacobian: Array, compute_detection: Callable[[Array], Array]
+) -> SobolPeer:
+    """Estimate the gain of one measurement with unit noise, for any detection function.
+
+    The inner integral, over the states that could give a measurement, reuses a replicate's states.
+    """
+    weights, means, covariances = belief
+
+    def estimate_replicate(nodes: Array, factors: Array) -> float:
+        states = np.concatenate((factors @ nodes[:, :-1] + means[..., None]).mT)
+        noise, masses = nodes[:, -1].ravel(), weights.repeat(nodes.shape[-1]) / nodes.shape[-1]
+        p, predicted = compute_detection(states), states @ jacobian[0]
+        detected, measured = masses * p, predicted + noise
+        evidence = np.concatenate(
+            [
+                np.exp(-np.square(part[:, None] - predicted) / 2) @ detected
+                for part in np.array_split(measured, -(-(len(p) ** 2) // _CHUNK_ELEMENTS))
+            ]
+        )
+        terms = p * (-(noise**2) / 2 - np.log(evidence)) - entr(p) - entr(1 - p)
+        return masses @ terms + entr(1 - detected.sum())
+
+    def estimate_gain(nodes: Array) -> Replicates:
+        factors, parts = np.linalg.cholesky(covariances), np.split(nodes, REPLICATE_COUNT, axis=-1)
+        return Replicates(
+            np.array([[[estimate_replicate(part, factors) for part in parts]]]), np.nan
+        )
+
+    return SobolPeer(len(weights), means.shape[1] + 1, estimate_gain)
+
+
+def _time_gaussian_beam(runner: BenchmarkRunner, component_count: int) -> Iterator[TimingResult]:
     weights, means, covariances = arrays = runner.draw_mixtures(component_count, 2)
     jacobian, aim = runner.rng.standard_normal((1, 2)), runner.rng.standard_normal(2)
-    sampler = _SensingSampler(arrays, jacobian, runner.rng)
-    overlaps = _build_density_table(weights, means, covariances + np.eye(2))(aim[None])[0]
-    detected_weights = _PEAK_DETECTION * 2 * np.pi * overlaps
-    gains = covariances @ np.linalg.inv(covariances + np.eye(2))
-    tabulate_detections = _build_density_table(
-        detected_weights,
-        (means + np.matvec(gains, aim - means)) @ jacobian.T,
-        jacobian @ gains @ jacobian.T + 1,
-    )
 
     def compute_detection(states: Array) -> Array:
         squares = (states[..., 0] - aim[0]) ** 2 + (states[..., 1] - aim[1]) ** 2
         return _PEAK_DETECTION * np.exp(-squares / 2)
 
-    def draw_terms(count: int) -> Array:
-        states, noise = sampler.draw_states(count)[1], runner.rng.standard_normal(count)
-        p = compute_detection(states)
-        evidence = tabulate_detections(states @ jacobian.T + noise[:, None])
-        log_ratios = -(noise**2 + LOG_2PI) / 2 - np.log(evidence.sum(axis=1))
-        return p * log_ratios - entr(p) - entr(1 - p) + entr(1 - detected_weights.sum())
+    def build_evidence() -> tuple[float, Callable[[Array], Array]]:
+        log_overlaps = build_log_densities(weights, means, covariances + np.eye(2))(aim[:, None])
+        detected_weights = _PEAK_DETECTION * 2 * np.pi * np.exp(log_overlaps[:, 0])
+        gains = covariances @ np.linalg.inv(covariances + np.eye(2))
+        return detected_weights.sum(), build_log_density(
+            detected_weights,
+            (means + np.matvec(gains, aim - means)) @ jacobian.T,
+            jacobian @ gains @ jacobian.T + 1,
+        )
 
-    return runner.compare_with_monte_carlo(
-        "information gain, detection function",
+    def estimate_gain() -> Array:
+        belief = GaussianMixture(*arrays)
+        return hermix.estimate_information_gain(belief, jacobian, [[1]], compute_detection).value
+
+    peer = create_detection_peer(arrays, jacobian, compute_detection, build_evidence)
+    case, nested_peer = (
         f"K {component_count}",
-        lambda: hermix.estimate_information_gain(
-            GaussianMixture(*arrays), jacobian, [[1]], compute_detection
-        ),
-        draw_terms,
+        _create_nested_peer(arrays, jacobian, compute_detection),
     )
+    yield runner.compare_with_sobol(_FUNCTION, case, estimate_gain, nested_peer)
+    result = runner.compare_with_sobol(_CLOSED_FORM, case, estimate_gain, peer)
+    yield result._replace(baseline="Sobol nodes with that beam's closed form")
 
 
 @register_benchmark(
-    "detection",
-    Target("information gain, detection function", "median", 10),
-    Target("information gain as K grows", "worst", 1),
+    "detection", Target(_FUNCTION), declare_check(_CLOSED_FORM, 1), declare_check(_GROWTH, 1)
 )
 def benchmark_detection(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time a detection probability that depends on the state, and the growth in K."""
-    for component_count in (3, 10, 30):
-        yield _time_detection_function(runner, component_count)
+    for component_count in (1, 3, 5, 10, 30):
+        yield from _time_gaussian_beam(runner, component_count)
     component_count = runner.scale_size(300, minimum=60)
     for dimension in (2, 4):
         arrays = runner.draw_mixtures(component_count, dimension)
@@ -180,10 +213,5 @@ def benchmark_detection(runner: BenchmarkRunner) -> Iterator[TimingResult]:
 
         calls = (partial(score_actions, arrays, detection, step) for step in (1, 5))
         large_seconds, small_seconds = runner.time_calls(*calls)
-        yield TimingResult(
-            "information gain as K grows",
-            f"K {component_count}, d {dimension}",
-            large_seconds,
-            25 * small_seconds,
-            "25 of a fifth the size",
-        )
+        case, baseline = f"K {component_count}, d {dimension}", "25 times the time for K/5"
+        yield TimingResult(_GROWTH, case, large_seconds, 25 * small_seconds, baseline)

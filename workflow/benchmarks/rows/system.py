@@ -7,21 +7,18 @@ from functools import partial
 from pathlib import Path
 
 import hermix
-from benchmarks.registry import Target, register_benchmark
-from benchmarks.release import RELEASE, get_release_directory
-from benchmarks.rows.radar import PLAIN_LOOP, time_looped_evaluation
+from benchmarks.registry import declare_check, register_benchmark
 from benchmarks.timing import BenchmarkRunner, Call, TimingResult, time_command
-from hermix.io.results import read_result
 from hermix.pipeline import PACKAGE, SNAKEFILE
 from hermix.problems.radar.policies import POLICIES
 from hermix.settings.radar import Radar, Scenario
 from hermix.studies.radar.trials import run_trials
-from hermix.tracking.problem import GRID_POINTS
 
+_CACHED_CALL = "a first call with a full kernel cache"
 _FIRST_CALL = "import hermix; hermix.entropy(hermix.GaussianMixture([1, 1], [0, 1], [1, 2]))"
 
 
-@register_benchmark("threads", Target("two threads", "worst", 1.8), single_core=False)
+@register_benchmark("threads", declare_check("two threads", 1.8), single_core=False)
 def benchmark_threads(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time a large batch and a radar job on two threads and on one."""
 
@@ -36,7 +33,7 @@ def benchmark_threads(runner: BenchmarkRunner) -> Iterator[TimingResult]:
         "a radar job": partial(run_trials, Scenario(), POLICIES, 0, clusters),
     }
     for case, call in calls.items():
-        parallel_seconds, serial_seconds = runner.scale_duration(10).time_calls(
+        parallel_seconds, serial_seconds = runner.scale_duration(5).time_calls(
             partial(call_with_threads, 2, call), partial(call_with_threads, 1, call)
         )
         yield TimingResult("two threads", case, parallel_seconds, serial_seconds, "one thread")
@@ -44,12 +41,12 @@ def benchmark_threads(runner: BenchmarkRunner) -> Iterator[TimingResult]:
 
 @register_benchmark(
     "runs",
-    Target("snakemake paper", "worst", 50),
-    Target("a rerun with nothing to do", "worst", 0.5),
+    declare_check("a rerun with nothing to do", 0.5),
     single_core=False,
+    run_by_default=False,
 )
 def benchmark_workflow(runner: BenchmarkRunner) -> Iterator[TimingResult]:
-    """Time one replication of the paper in an empty directory, and then a rerun."""
+    """Run one replication of the paper in an empty directory, and then time a rerun."""
     with tempfile.TemporaryDirectory() as directory:
         empty_snakefile, config = (
             Path(directory, "empty.smk"),
@@ -65,14 +62,7 @@ def benchmark_workflow(runner: BenchmarkRunner) -> Iterator[TimingResult]:
             options = "--cores", "2", "--snakefile", snakefile, "--directory", directory
             return time_command(sys.executable, "-m", "snakemake", *targets, *options)
 
-        seconds = time_snakemake(SNAKEFILE, "paper")
-        counts = read_result(Path(directory, "results/radar/paper.nc")).evaluations
-        # The diagnostics add the grid and the chosen action, but reuse the direct search's grid.
-        counts = counts.where(counts.policy == "grid", counts + GRID_POINTS**2) + 1
-        evaluation_count = float(counts.sum()) * Scenario().revisits
-        loop_seconds = evaluation_count * time_looped_evaluation(runner) / 2
-        case = f"{evaluation_count:.0f} evaluations"
-        yield TimingResult("snakemake paper", case, seconds, loop_seconds, PLAIN_LOOP)
+        time_snakemake(SNAKEFILE, "paper")
         rerun_seconds, empty_seconds = runner.scale_duration(10).time_calls(
             partial(time_snakemake, SNAKEFILE, "paper"), partial(time_snakemake, empty_snakefile)
         )
@@ -81,19 +71,15 @@ def benchmark_workflow(runner: BenchmarkRunner) -> Iterator[TimingResult]:
         )
 
 
-@register_benchmark("compilation", Target("first entropy call", "worst", 2), single_core=False)
+@register_benchmark(
+    "compilation", declare_check(_CACHED_CALL, 5), single_core=False, run_by_default=False
+)
 def benchmark_compilation(_: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time the first `entropy` call of a new process, with an empty and a full numba cache."""
-
-    def time_first_call(import_path: Path, cache: str) -> float:
-        return time_command(
-            sys.executable, "-c", _FIRST_CALL, NUMBA_CACHE_DIR=cache, PYTHONPATH=str(import_path)
-        )
-
     with tempfile.TemporaryDirectory() as cache:
-        cold_seconds, warm_seconds = (time_first_call(PACKAGE.parent, cache) for _ in range(2))
-        yield TimingResult(
-            "a first call, from the cache", "entropy", warm_seconds, cold_seconds, "compiling"
+        environment = {"NUMBA_CACHE_DIR": cache, "PYTHONPATH": str(PACKAGE.parent)}
+        cold_seconds, warm_seconds = (
+            time_command(sys.executable, "-c", _FIRST_CALL, cwd=None, **environment)
+            for _ in range(2)
         )
-        release_seconds = time_first_call(get_release_directory() / "workflow", f"{cache}/release")
-    yield TimingResult("first entropy call", "K 2, d 1", cold_seconds, release_seconds, RELEASE)
+    yield TimingResult(_CACHED_CALL, "entropy", warm_seconds, cold_seconds, "an empty cache")

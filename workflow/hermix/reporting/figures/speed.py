@@ -10,8 +10,8 @@ _ROW_HEIGHT, _MARGIN_HEIGHT = 0.17, 1.0  # Inches.
 
 
 def plot_speed(speed: xr.Dataset) -> Figure:
-    """Plot the ratio of every case, and each target with its measured statistic."""
-    targets = speed.drop_dims("lap").to_dataframe()
+    """Plot the ratio of every case, and each target with its measured statistic, for the jobs."""
+    targets = speed.drop_dims("lap").to_dataframe().query("not is_check")
     figure, (axes,) = create_subplots(1, 1, _MARGIN_HEIGHT + _ROW_HEIGHT * len(targets))
     labels = []
     for y, row in enumerate(targets.itertuples()):
