@@ -79,7 +79,9 @@ class Measurement:
             # The model has its own likelihood, so its noise need not be Gaussian or additive.
             states = ParticleState(particles.state_vector[:, sources])
             measured = StateVectors(model.function(states, noise=True, random_state=random_state))
-            return np.array([np.ravel(model.logpdf(State(z), particles)) for z in measured], float)
+            with np.errstate(divide="ignore"):  # A likelihood may be 0.
+                logs = [np.ravel(model.logpdf(State(z), particles)) for z in measured]
+            return np.array(logs, dtype=float)
         vectors = model.function(particles, noise=False)
         predicted, factor = np.asarray(vectors, dtype=float), np.linalg.cholesky(self.noise)
         measured = predicted[:, sources]

@@ -155,7 +155,7 @@ class ActionSearch:
         others = {key: value for key, value in current.observations.items() if key is not sensor}
         by_track, choices = group_by_track(len(self._predicted), others.values()), []
         for index, reward in steering.rank_actions(by_track, self._reward.tol, choice_count):
-            actions = steering.create_actions(index)
+            actions = steering.get_actions(index)
             if steering.is_tilting:  # Its measurement model depends on the action.
                 choices.append(self._score_actions(current, sensor, actions))
             else:

@@ -63,6 +63,7 @@ class RadarSteering:
             tilts = rotx(-roll) @ roty(pitch + self._tilts).transpose(2, 0, 1)
             self._rotations = (tilts[:, None] @ self._rotations).reshape(-1, 3, 3)
         self._boresights = np.ascontiguousarray(self._rotations[:, 0])
+        self._actions: dict[int, tuple[Any, ...]] = {}
         self._views = [self._observe_track(track) for track in tracks]
 
     def rank_actions(
@@ -87,8 +88,13 @@ class RadarSteering:
         order = best[np.lexsort([-alignments[best], deficits[best]])][:count]
         return [(index, rewards[index]) for index in order]
 
-    def create_actions(self, index: int) -> tuple[Any, ...]:
-        """Return Stone Soup's actions for an index of the grid."""
+    def get_actions(self, index: int) -> tuple[Any, ...]:
+        """Return Stone Soup's actions for an index of the grid, cached."""
+        if index not in self._actions:
+            self._actions[index] = self._convert_index(index)
+        return self._actions[index]
+
+    def _convert_index(self, index: int) -> tuple[Any, ...]:
         tilt_index, dwell_index = divmod(index, len(self._dwells))
         generator, iterated_index = self._generators[0], dwell_index - len(self._centred_dwells)
         if iterated_index < 0:
@@ -133,6 +139,14 @@ class RadarSteering:
         is_detected[:-1] = detect_states(sensor, model, states, rotations)
         if self.is_tilting:
             measurement = self._measure_from_tilts(track, centre, rotations)
+        elif not isinstance(track.belief, ParticleState):  # Stone Soup's are finite differences.
+            derivatives = _differentiate_spherical(
+                compute_offsets(sensor, model, track.belief.means).T
+            )
+            measurement.jacobians = np.zeros((len(derivatives), model.ndim_meas, model.ndim_state))
+            measurement.jacobians[..., model.mapping[:2]] = derivatives[
+                :, 1 : 1 + model.ndim_meas, :2
+            ]
         return (
             indices,
             Observation(measurement, is_detected.reshape(-1, *track.samples.shape[:2])),
