@@ -3,11 +3,14 @@
 The error control was developed on seed 1. The figures in the docs are from seed 2.
 """
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import corpus
 import hermix
+from integrators import collect_error_ratios
 from oracles import MixtureArrays
 
 SEED = 2
@@ -20,17 +23,18 @@ STUDIES = {
 }
 
 
-def compute_error_ratio(name, index, seed=SEED):
-    """Return one case's actual error divided by its tolerance."""
-    function, draw_case, tol, _ = STUDIES[name]
-    inputs, expected = draw_case(np.random.default_rng([seed, list(STUDIES).index(name), index]))
+def draw_case(name, index, seed=SEED):
+    """Return a call, its true value and its tolerance."""
+    function, draw_inputs, tol, _ = STUDIES[name]
+    inputs, expected = draw_inputs(np.random.default_rng([seed, list(STUDIES).index(name), index]))
     arguments = [hermix.GaussianMixture(*a) if isinstance(a, MixtureArrays) else a for a in inputs]
     tolerance = tol * max(1, expected) if function is hermix.kl_divergence else tol
-    return abs(float(function(*arguments, tol=tol)) - expected) / tolerance
+    return partial(function, *arguments, tol=tol), expected, tolerance
 
 
 @pytest.mark.parametrize("fraction", [0.04, pytest.param(1, marks=pytest.mark.long)])
 @pytest.mark.parametrize("name", STUDIES)
 def test_error_is_within_tolerance(name, fraction):
-    case_count = round(fraction * STUDIES[name][-1])
-    corpus.assert_error_ratios(name, [compute_error_ratio(name, n) for n in range(case_count)])
+    cases = (draw_case(name, index) for index in range(round(fraction * STUDIES[name][-1])))
+    for method, ratios in collect_error_ratios(cases).items():
+        corpus.assert_error_ratios(f"{name}, {method}", ratios)

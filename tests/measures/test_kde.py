@@ -14,6 +14,7 @@ from hermix.cubature.componentwise import terms
 from hermix.cubature.lattice import cell_density
 from hermix.cubature.monte_carlo import tile_sampling
 from hermix.kernels.cubature import lattice
+from integrators import collect_error_ratios
 from kde_corpus import Kde
 
 
@@ -35,13 +36,13 @@ def compute_error_ratios(seed, dimension, tol=1e-3):
         np.random.default_rng([seed, dimension]), dimension
     )
     p, q = p.to_mixture(), q.to_mixture()
-    errors = [
-        hermix.entropy(p, tol).value - entropy,
-        (hermix.kl_divergence(p, q, tol).value - kl) / max(1, kl),
+    cases = [
+        (lambda: hermix.entropy(p, tol), entropy, tol),
+        (lambda: hermix.kl_divergence(p, q, tol), kl, tol * max(1, kl)),
     ]
     if np.isfinite(js):
-        errors.append(hermix.estimate_js_divergence(p, q, tol).value - js)
-    return np.abs(errors) / tol
+        cases.append((lambda: hermix.estimate_js_divergence(p, q, tol), js, tol))
+    return np.concatenate(list(collect_error_ratios(cases).values()))
 
 
 @pytest.mark.usefixtures("without_fallback")
@@ -158,7 +159,9 @@ def test_binned_density_matches_a_direct_sum(bandwidth, width):
     corners = width * np.arange(-30, 60)[:, None]
     nodes = corners + width * lattice.OFFSETS[0, 0]
     expected = norm.pdf(nodes[..., None], samples, bandwidth) @ weights
-    actual = np.exp(density.evaluate_to_absolute_error(corners, width, -40))
+    actual = np.exp(
+        density.evaluate_to_absolute_error(corners, width, cell_density.Omission(-45, -40))
+    )
     assert_allclose(actual, expected, rtol=1e-12, atol=1e-15)
 
 
@@ -205,6 +208,29 @@ def test_insufficient_budget_evaluates_no_density(monkeypatch, dimension):
     p, q = (draw_normal_kde(seed, 25_000, dimension, 0.2).to_mixture() for seed in (0, 1))
     with pytest.raises(hermix.ToleranceError, match="raise tol or max_evaluations"):
         hermix.kl_divergence(p, q, max_evaluations=1e6)
+
+
+def test_loose_tolerance_accepts_a_kde_too_large_to_sample_whole():
+    line = draw_normal_kde(0, 20, 1, 0.5)
+    expected = kde_corpus.integrate_on_grid(line, line, 0.1)[0] + 2 * np.log(np.pi * np.e / 2)
+    samples = np.tile(line.samples * np.eye(1, 5), (1000, 1))
+    g = GaussianMixture.from_samples(samples, 0.5, weights=np.tile(line.weights, 1000))
+    with pytest.raises(hermix.ToleranceError, match="raise tol"):
+        hermix.entropy(g, max_evaluations=1e7)
+    estimate = hermix.entropy(g, 2, max_evaluations=1e7)
+    assert abs(estimate.value - expected) <= estimate.error < 1
+
+
+@pytest.mark.long
+def test_four_dimensional_kdes_use_the_lattice():
+    rng = np.random.default_rng(0)
+    blocks = [Kde(np.full(500, 0.002), rng.normal(size=(500, 2)), np.eye(2) / 16) for _ in "ab"]
+    expected = sum(kde_corpus.integrate_on_grid(block, block, 0.3)[0] for block in blocks)
+    estimate = hermix.entropy(kde_corpus.multiply_kdes(blocks).to_mixture())
+    assert (estimate.method, estimate.value) == (
+        "sparse_lattice",
+        pytest.approx(expected, abs=1e-3),
+    )
 
 
 def test_oversized_mixture_without_an_algorithm_names_the_limit():

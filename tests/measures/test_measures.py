@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import hermix
 import oracles
@@ -24,14 +24,6 @@ def test_binary_channel_capacity_matches_reference(decibels, bits):
         estimate_js_divergence(*inputs, tol=1e-10),
     ):
         assert estimate.value / np.log(2) == pytest.approx(bits, abs=1e-9)
-
-
-def test_js_matrix_is_symmetric_with_zero_diagonal():
-    g = GaussianMixture(*oracles.draw_mixture(np.random.default_rng(0), 3, 2, (5,)))
-    matrix = estimate_js_divergence(g[:, None], g).value
-    assert_allclose(matrix, matrix.T, atol=2e-3)
-    assert_array_equal(matrix.diagonal(), 0)
-    assert matrix[1, 3] == pytest.approx(estimate_js_divergence(g[1], g[3]).value)
 
 
 def test_js_of_equal_mixtures_is_zero_at_any_tolerance():

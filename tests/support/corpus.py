@@ -1,7 +1,7 @@
 """Adversarial mixtures whose entropy, divergence and mutual information are known independently.
 
 Blocks in one and two dimensions are integrated on Gauss–Legendre panels, and concentric ones
-along the radius. Products of blocks, padded with Gaussian axes and mapped affinely, max_mean any
+along the radius. Products of blocks, padded with Gaussian axes and mapped affinely, reach any
 dimension, since entropies add and divergences do not change.
 """
 

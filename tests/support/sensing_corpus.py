@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from scipy.special import entr, logsumexp, ndtr
 
 import corpus
-from oracles import MixtureArrays, compute_normal_entropy, extract_marginal
+from oracles import MixtureArrays, compute_log_density, compute_normal_entropy, extract_marginal
 
 
 class SensingBlock(NamedTuple):
@@ -236,20 +236,45 @@ def draw_detection_case(rng):
     return (*arguments, compute_detection), options, value
 
 
-def draw_js_case(rng):
-    """Draw p and q that differ in one block. A common factor leaves the divergence unchanged."""
+def draw_block_pair(rng):
     dimension, count = int(rng.integers(1, 3)), int(rng.integers(1, 4))
     p = draw_block(rng, count, dimension)
     shifts = np.matvec(np.linalg.cholesky(p.covariances), rng.normal(size=(count, dimension)))
     q = MixtureArrays(corpus.draw_weights(rng, count), p.means + shifts / 2, 1.3 * p.covariances)
-    q = q if rng.random() < 0.5 else draw_block(rng, int(rng.integers(1, 4)), dimension)
-    both = MixtureArrays(*map(np.concatenate, zip(p, q, strict=True)))
-    value = integrate_entropy(both) - (integrate_entropy(p) + integrate_entropy(q)) / 2
+    return p, q if rng.random() < 0.5 else draw_block(rng, int(rng.integers(1, 4)), dimension)
+
+
+def embed_block_pair(rng, p, q):
+    """Multiply both blocks by a common factor and map them affinely. No divergence changes."""
     common = [draw_block(rng, int(rng.integers(2, 6)), 2)] if rng.random() < 0.5 else []
     mapping = corpus.draw_affine_map(
-        rng, dimension + 2 * len(common) + int(rng.choice([0, 0, 1, 4, 28]))
+        rng, p.means.shape[1] + 2 * len(common) + int(rng.choice([0, 0, 1, 4, 28]))
     )
-    return tuple(corpus.assemble_mixture([g, *common], *mapping)[0] for g in (p, q)), {}, value
+    return tuple(corpus.assemble_mixture([g, *common], *mapping)[0] for g in (p, q))
+
+
+def draw_js_case(rng):
+    p, q = draw_block_pair(rng)
+    both = MixtureArrays(*map(np.concatenate, zip(p, q, strict=True)))
+    value = integrate_entropy(both) - (integrate_entropy(p) + integrate_entropy(q)) / 2
+    return embed_block_pair(rng, p, q), {}, value
+
+
+def draw_distance_case(rng, power):
+    """Draw the total variation (`power` 1) or the Hellinger distance (2), near 0 in some cases."""
+    p, q = draw_block_pair(rng)
+    if rng.random() < 0.2:
+        fraction = 10 ** rng.uniform(-5, -1)
+        parts = (
+            p._replace(weights=(1 - fraction) * p.weights),
+            q._replace(weights=fraction * q.weights),
+        )
+        q = MixtureArrays(*map(np.concatenate, zip(*parts, strict=True)))
+    # The order is high because |p - q| has a kink.
+    points, weights = corpus.build_mixture_rule(p, q, 24 if p.means.shape[1] == 1 else 8)
+    first, second = (np.exp(compute_log_density(g, points) / power) for g in (p, q))
+    value = (weights @ np.abs(first - second) ** power / 2) ** (1 / power)
+    return embed_block_pair(rng, p, q), {}, value
 
 
 def draw_label_case(rng):

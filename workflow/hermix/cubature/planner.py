@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hermix._typing import Array, Shape
-from hermix._validation import validate_positive_float
+from hermix._validation import ignore_underflow, validate_positive_float
 from hermix.cubature import linear_combination
 from hermix.cubature.componentwise import action_sampling, marginal_sampling, terms
 from hermix.cubature.estimate import CLOSED_FORM, Estimate, check_tolerance
@@ -87,6 +87,7 @@ def estimate_request_cost(request: Request) -> float:
     return min((cost for cost, _, _ in list_candidates(request)), default=math.inf)
 
 
+@ignore_underflow
 def integrate_request(request: Request) -> Estimate:
     """Return the best estimate within the budget, whether or not it is within the tolerance."""
     measure, batch_shape = request.measure, request.batch_shape

@@ -52,7 +52,7 @@ METHOD, FORM = "componentwise", ComponentwiseForm
 MAX_COMPONENTS = 20_000  # The set-up compares every pair of components.
 
 _LATTICE_NODE_COUNTS = 150, 1000, 6000  # Typical of one term, by dimension.
-_SOBOL_POINTS_PER_TOLERANCE = 4  # Typical of one term, times 1 / tol.
+_POINTS_PER_TERM, _POINTS_PER_SUM = 4, 100  # Typical Sobol point counts, times tol.
 _PAIR_TIME_NS, _NODE_TIME_NS = 60, 5  # To bound one pair's overlap, and to generate one node.
 _PILOT_TOLERANCE_FACTOR = 16
 _MAX_TOLERANCE_EXCESS = 1.5  # A pass that aimed at a looser tolerance had too low a resolution.
@@ -64,10 +64,10 @@ def estimate_cost(request: Request, form: ComponentwiseForm) -> float:
     term_count = sum(counts[: form.support_count])
     if term_count * max(counts) > MAX_COMPONENTS**2:
         return math.inf
+    node_count = (_POINTS_PER_TERM + _POINTS_PER_SUM / term_count) / request.tol
+    node_count = max(node_count, MIN_POINT_COUNT)
     if dimension <= len(_LATTICE_NODE_COUNTS):
-        node_count: float = _LATTICE_NODE_COUNTS[dimension - 1]
-    else:
-        node_count = max(_SOBOL_POINTS_PER_TOLERANCE / request.tol, MIN_POINT_COUNT)
+        node_count = min(node_count, _LATTICE_NODE_COUNTS[dimension - 1])
     pair_time_ns = _PAIR_TIME_NS + node_count * estimate_density_time_ns(dimension)
     neighbour_count = form.neighbour_fraction * sum(counts)
     return term_count * (neighbour_count * pair_time_ns + node_count * _NODE_TIME_NS)

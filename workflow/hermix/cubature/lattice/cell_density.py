@@ -2,7 +2,7 @@
 
 import math
 from functools import cache, cached_property
-from typing import override
+from typing import NamedTuple, override
 
 import numpy as np
 
@@ -23,7 +23,20 @@ from hermix.kernels.runtime.simd import LANE_COUNT
 _SEPARABLE_SPEEDUP = 4
 _BIN_TIME_NS = 100  # Of one bin at the nodes of one cell.
 _MIN_DENSITY = 1e-300
+_TYPICAL_RADIUS = 7  # In standard deviations, for an estimate of the time.
 _SQRT_2PI = math.sqrt(2 * math.pi)
+
+
+class Omission(NamedTuple):
+    """How much of a mixture's density may be omitted. An evaluator keeps to either limit."""
+
+    log_mass: float  # In all.
+    log_density: float  # At each node.
+
+    def choose_radius(self, dimension: int) -> float:
+        """Return the standard deviations beyond which a Gaussian has about that mass."""
+        exponent = max(-self.log_mass, 1)
+        return math.sqrt(2 * exponent + max(dimension - 2, 0) * math.log(1 + 2 * exponent))
 
 
 class CellDensity:
@@ -37,13 +50,14 @@ class CellDensity:
         """A lower bound on each component's weighted log-density at its mean."""
         return math.log(self._components.weights.min()) + self._envelope_log_peak
 
-    def evaluate_to_absolute_error(self, corners: Array, width: float, log_error: float) -> Array:
-        """Return log-densities, shape (cells, lanes), of densities within exp(`log_error`)."""
+    def evaluate_to_absolute_error(self, corners: Array, width: float, omission: Omission) -> Array:
+        """Return log-densities, shape (cells, lanes), without the most distant components."""
         if not self._components.has_shared_factor:
-            return self._evaluate_directly(corners, width, (-math.inf, log_error))
+            no_errors = np.full(len(corners), -math.inf)
+            return self._evaluate_directly(corners, width, no_errors, omission.log_density)
         first_offsets, axes, ranks, lanes = _describe_nodes(corners.shape[1])
         log_peak, scaled_width = self._envelope_log_peak, width / self._scales
-        radius = self._choose_radius(log_error)
+        radius = omission.choose_radius(corners.shape[1])
         origins = corners / self._scales + first_offsets * scaled_width
         geometry = np.column_stack([axes[0] * scaled_width, axes[1]]), ranks, radius
         out = np.empty((len(corners), LANE_COUNT))
@@ -51,23 +65,19 @@ class CellDensity:
         run_parallel(fill_cell_densities, len(out), time_ns, *self._leaves, origins, geometry, out)
         return np.log(out[:, lanes] + _MIN_DENSITY) + log_peak
 
-    def evaluate_to_relative_error(self, corners: Array, width: float, log_error: float) -> Array:
-        """Return log-densities, shape (cells, lanes), that are within exp(`log_error`)."""
-        return self._evaluate_directly(corners, width, (log_error, -math.inf))
+    def evaluate_to_relative_error(self, corners: Array, width: float, log_errors: Array) -> Array:
+        """Return log-densities, shape (cells, lanes), within each cell's exp(`log_errors`)."""
+        return self._evaluate_directly(corners, width, log_errors, -math.inf)
 
     def _evaluate_directly(
-        self, corners: Array, width: float, log_errors: tuple[float, float]
+        self, corners: Array, width: float, log_relative_errors: Array, log_absolute_error: float
     ) -> Array:
         dimension, out = corners.shape[1], np.empty((len(corners), LANE_COUNT))
         offsets = lattice.OFFSETS[dimension - 1, :dimension] * width
-        time_ns = self._estimate_time_ns(corners, width, math.sqrt(2 * abs(max(log_errors))))
-        arguments = self._tree, corners, offsets, log_errors, out
+        time_ns = self._estimate_time_ns(corners, width, _TYPICAL_RADIUS)
+        arguments = self._tree, corners, offsets, log_relative_errors, log_absolute_error, out
         run_parallel(fill_cell_log_densities, len(out), time_ns, *arguments)
         return out
-
-    def _choose_radius(self, log_error: float) -> float:
-        """Return the standard deviations at which equal Gaussians fall to exp(`log_error`)."""
-        return math.sqrt(2 * max(self._envelope_log_peak - log_error, 1))
 
     def _estimate_time_ns(self, corners: Array, width: float, radius: float) -> float:
         reach = radius / width * self._scales
@@ -107,9 +117,9 @@ class _BinnedDensity(CellDensity):
         self._coefficients = compute_bin_coefficients(positions, g.weights.copy(), bin_count)
 
     @override
-    def evaluate_to_absolute_error(self, corners: Array, width: float, log_error: float) -> Array:
+    def evaluate_to_absolute_error(self, corners: Array, width: float, omission: Omission) -> Array:
         nodes = (corners - self._origin + lattice.OFFSETS[0, 0] * width) / self._scales[0]
-        radius, out = self._choose_radius(log_error), np.empty_like(nodes)
+        radius, out = omission.choose_radius(1), np.empty_like(nodes)
         time_ns = len(out) * (2 * radius + width / self._scales[0]) / BIN_WIDTH * _BIN_TIME_NS
         run_parallel(
             fill_binned_densities, len(out), time_ns, self._coefficients, radius, nodes, out

@@ -19,20 +19,26 @@ from hermix.cubature.components import (
     has_equal_covariances,
     integrate_each,
 )
-from hermix.cubature.lattice.cell_density import CellDensity, count_evaluations, create_cell_density
+from hermix.cubature.lattice.cell_density import (
+    CellDensity,
+    Omission,
+    count_evaluations,
+    create_cell_density,
+)
 from hermix.cubature.lattice.domain import create_domain, list_cells
 from hermix.cubature.lattice.refinement import get_min_tolerance, refine_lattice
 from hermix.cubature.protocol import VALUE, Expectation, Request
-from hermix.kernels.cubature.lattice import SUBLATTICE_COUNT, get_max_cell_width
+from hermix.kernels.cubature.lattice import MAX_DIMENSION, SUBLATTICE_COUNT, get_max_cell_width
 from hermix.kernels.runtime.simd import LANE_COUNT
 
 METHOD, FORM = "sparse_lattice", Expectation
 
 # Typical times in nanoseconds, by dimension: of the set-up and the empty cells, and per component.
-_FIXED_TIMES = 1e6, 1e7, 5e7, 1e8
-_COMPONENT_TIMES = 10, 1e3, 1e4, 4e4
+_FIXED_TIMES = 3e5, 5e5, 8e5, 4e6
+_COMPONENT_TIMES = 10, 150, 1e3, 1.5e4
+_UNEQUAL_TIME_FACTOR = 20  # Without a shared covariance, densities do not factorise by axis.
+_MAX_SMALL_COMPONENTS = 32  # Up to this count, a mixture's structure hardly changes the time.
 _EVALUATION_TIME_NS = 0.25
-_MAX_UNEQUAL_COMPONENTS = 256  # In four dimensions. A shared covariance is much cheaper there.
 # The lattice resolves a Gaussian in cells up to 4^(1/3) times wider than its sublattices do. Their
 # aliasing, which is the error estimate, averages out over many components.
 _WIDTH_FACTOR = 1.45
@@ -46,12 +52,12 @@ def estimate_cost(request: Request, form: Expectation) -> float:
     index = request.dimension - 1
     if form.coordinates or index >= len(_FIXED_TIMES):
         return math.inf
-    counts = [g.n_components for g in request.mixtures]
-    if index == len(_FIXED_TIMES) - 1:
-        for g, count in zip(request.mixtures, counts, strict=True):
-            if count > _MAX_UNEQUAL_COMPONENTS and not has_equal_covariances(g):
-                return math.inf
-    return _FIXED_TIMES[index] + sum(counts) * _COMPONENT_TIMES[index]
+    time_ns = _FIXED_TIMES[index]
+    time_ns += _COMPONENT_TIMES[index] * sum([g.n_components for g in request.mixtures])
+    large = [g for g in request.mixtures if g.n_components > _MAX_SMALL_COMPONENTS]
+    if large and all(map(has_equal_covariances, large)):
+        return time_ns
+    return _UNEQUAL_TIME_FACTOR * time_ns if index < MAX_DIMENSION or not large else math.inf
 
 
 def integrate(request: Request, form: Expectation, indices: Array) -> Array:
@@ -98,13 +104,13 @@ def _sum_cells(
     """Return the integral by each sublattice, shape (SUBLATTICE_COUNT, 1)."""
     (cell_count, dimension), sums = corners.shape, np.zeros(LANE_COUNT)
     log_error = math.log(NEGLIGIBLE_FRACTION * tol / _TYPICAL_LOG_DENSITY)
-    log_floor = log_error - math.log(cell_count * width**dimension)
+    omission = Omission(log_error, log_error - math.log(cell_count * width**dimension))
     for block in iterate_blocks(cell_count, _CHUNK_CELL_COUNT):
         chunk = corners[block]
         if form.support_count < len(densities):
-            logs = _evaluate_uncovered_pair(densities, chunk, width, log_error, log_floor)
+            logs = _evaluate_uncovered_pair(densities, chunk, width, omission)
         else:
-            logs = [each.evaluate_to_absolute_error(chunk, width, log_floor) for each in densities]
+            logs = [each.evaluate_to_absolute_error(chunk, width, omission) for each in densities]
         values = form.evaluate(*logs)
         for log_density in logs[: form.support_count]:
             sums += (np.exp(log_density) * values).sum(axis=0)
@@ -113,23 +119,18 @@ def _sum_cells(
 
 
 def _evaluate_uncovered_pair(
-    densities: Sequence[CellDensity],
-    corners: Array,
-    width: float,
-    log_error: float,
-    log_floor: float,
+    densities: Sequence[CellDensity], corners: Array, width: float, omission: Omission
 ) -> list[Array]:
     """Return log p and log q. An error in q changes p log q by that error times p / q."""
-    (p, q), q_floor = densities, log_floor - _MAX_LOG_RATIO
-    log_p = p.evaluate_to_absolute_error(corners, width, log_floor)
-    log_q = np.maximum(q.evaluate_to_absolute_error(corners, width, q_floor), q_floor)
+    (p, q), q_omission = densities, Omission(*(limit - _MAX_LOG_RATIO for limit in omission))
+    log_p = p.evaluate_to_absolute_error(corners, width, omission)
+    log_q = q.evaluate_to_absolute_error(corners, width, q_omission)
+    log_q = np.maximum(log_q, q_omission.log_density)
     # Far from q, even the lightest component of p can decide the divergence.
-    min_log_p = min(log_floor, p.min_log_peak + log_error)
-    is_unresolved = (
-        (log_p > min_log_p) & (log_q <= np.maximum(log_p - _MAX_LOG_RATIO, q_floor))
-    ).any(axis=1)
-    if is_unresolved.any():
-        log_q[is_unresolved] = q.evaluate_to_relative_error(
-            corners[is_unresolved], width, log_error
-        )
+    is_needed = log_p > min(omission.log_density, p.min_log_peak + omission.log_mass)
+    is_small = log_q <= np.maximum(log_p - _MAX_LOG_RATIO, q_omission.log_density)
+    if len(cells := np.flatnonzero((is_needed & is_small).any(axis=1))):
+        # An error in log q counts in proportion to p.
+        log_errors = (omission.log_density - log_p[cells].max(axis=1)).clip(omission.log_mass, 0)
+        log_q[cells] = q.evaluate_to_relative_error(corners[cells], width, log_errors)
     return [log_p, log_q]

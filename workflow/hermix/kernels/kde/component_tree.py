@@ -146,13 +146,13 @@ def fill_cell_log_densities(
     tree: ComponentTree,
     corners: Array,
     offsets: Array,
-    log_errors: tuple[float, float],
+    log_relative_errors: Array,
+    log_absolute_error: float,
     out: Array,
 ) -> None:
     """Set out[n, lane] to the log-density at corners[n] + offsets[:, lane].
 
-    The omitted density is within the larger of a relative and an absolute error, whose logarithms
-    are `log_errors`.
+    The omitted density is within the larger of the cell's relative error and the absolute error.
     """
     dimension = corners.shape[1]
     workspace, anchor = allocate_workspace(dimension), np.zeros(tree.components.shape[1])
@@ -164,7 +164,8 @@ def fill_cell_log_densities(
             set_mean_entry(anchor, i, corners[n, i])
         log_density, stack[0], depth = broadcast_lanes(LOG_ZERO), ROOT, 1
         while depth:
-            cutoff = 2.0 * (log_peak - maximum(log_density + log_errors[0], log_errors[1]))
+            log_error = maximum(log_density + log_relative_errors[n], log_absolute_error)
+            cutoff = 2.0 * (log_peak - log_error)
             first, end, depth = find_next_leaf(tree, stack, depth, anchor, workspace[0], cutoff)
             if first < end:
                 leaf = tree.components[first:end]
