@@ -1,1 +1,1 @@
-"""All compiled code. No other package imports numba, or reads the packed components."""
+"""All compiled code. No other package imports numba."""

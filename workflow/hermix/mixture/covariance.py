@@ -49,8 +49,8 @@ class Covariance(ABC):
 
     @cached_property
     def factors(self) -> Array:
-        """The result of `compute_factors`, or None without that function."""
-        return self.compute_factors and self.compute_factors()
+        """The result of `compute_factors`."""
+        return self.compute_factors()
 
     @classmethod
     @lru_cache(maxsize=256)

@@ -282,7 +282,7 @@ def validate_mixture[Mixture](name: str, value: Mixture) -> Mixture:
 
 
 def get_covariance(g: MixtureParameters) -> Covariance:
-    """Return the covariances of `g` with its batch axes, and with their factors if dense."""
+    """Return the covariances of `g` with its batch axes and its Cholesky factors."""
     structure = type(g._covariance)
 
     def unpack_factors() -> Array:
@@ -290,8 +290,7 @@ def get_covariance(g: MixtureParameters) -> Covariance:
         rows = rows[:, :1] if structure is TiedCovariance else rows
         return g._make_readonly_view(unpack_cholesky_factors(rows, g.dimension))
 
-    compute_factors = unpack_factors if issubclass(structure, FullCovariance) else None
-    return structure(g.compact_covariances, g.n_components, g.dimension, compute_factors)
+    return structure(g.compact_covariances, g.n_components, g.dimension, unpack_factors)
 
 
 def build_mixture[Mixture: MixtureParameters](
