@@ -53,7 +53,7 @@ def predict_sensors(config: Config, sensors: Sequence[Sensor], timestamp: dateti
 
 
 def create_action(generator: RealNumberActionGenerator, value: float) -> Any:
-    """Return the action for `value`, clipped if the generator returns None since it is out of range."""
+    """Return the action for `value`, clipped if it is outside the range of the generator."""
     return generator.action_from_value(value) or generator.action_from_value(
         min(max(value, float(generator.min)), float(generator.max))
     )
