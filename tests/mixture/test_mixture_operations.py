@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import oracles
 from hermix import GaussianMixture, entropy_bounds
-from hermix.mixture.combination import combine_mixtures, select_components
+from hermix.mixture.combination import combine_mixtures, select_components, stack_mixtures
 from hermix.mixture.conditioning import condition_on
 from hermix.mixture.linear_map import apply_linear_map
 from hermix.mixture.reduction import reduce_components
@@ -94,6 +94,7 @@ def draw_thin_mixture(covariance_type):
     [
         (lambda g: g, None),
         (lambda g: g[1], None),
+        (lambda g: stack_mixtures([g, g[1]]), None),
         (lambda g: g.reduce_components(2), None),
         (lambda g: combine_mixtures([g, g[0]], [1, 2]), None),
         (lambda g: select_components(g, np.array([[0, 2], [3, 1]]), np.ones(2)), None),
@@ -155,6 +156,22 @@ def test_combined_density_is_weighted_sum(types):
     expected = 0.75 * np.exp(p.log_density(points)) + 0.25 * np.exp(q.log_density(points))
     assert_allclose(np.exp(combined.log_density(points)), expected)
     assert combined.covariance_type == (types[0] if types[0] in ("diag", "spherical") else "full")
+
+
+def test_stacked_mixtures_keep_their_densities():
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        types = rng.choice(COVARIANCE_TYPES, rng.integers(1, 4)).tolist()
+        shapes = [[(), (1,), (3,), (2, 1)][index] for index in rng.integers(4, size=len(types))]
+        parts = [
+            draw_mixture(name, rng.integers(1, 6), shape, rng)
+            for name, shape in zip(types, shapes, strict=True)
+        ]
+        stack, points = stack_mixtures(iter(parts)), rng.normal(size=(4, 3))
+        expected = np.broadcast_arrays(*(g.log_density(points) for g in parts))
+        assert_allclose(stack.log_density(points), np.stack(expected), rtol=1e-12)
+        assert stack.n_components == max(g.n_components for g in parts)
+        assert stack.covariance_type == types[0] or len(set(types)) > 1
 
 
 def test_combined_kernel_density_estimates_stay_compact():
@@ -233,6 +250,8 @@ def test_reduction_drops_zero_weights_without_merging():
         (combine_mixtures, ([PLANAR, PLANAR.marginal([0])],), r"dimensions \[1, 2\]"),
         (combine_mixtures, ([PLANAR, PLANAR], [1, -1]), "weights"),
         (combine_mixtures, ([PLANAR, PLANAR], [0, 0]), "weights"),
+        (stack_mixtures, ([],), "one or more"),
+        (stack_mixtures, ([PLANAR, "q"],), r"mixtures\[1\] must be"),
         (split_components, (PLANAR, -1), "splits"),
         (split_along_directions, (PLANAR, [1, 0, 0]), "directions"),
         (reduce_components, (PLANAR, 0), "max_components"),

@@ -14,6 +14,7 @@ lazy from hermix.cubature.fixed.reference import reference_entropy
 lazy from hermix.cubature.fixed.rules import SobolRule, SparseRule, TensorRule
 lazy from hermix.cubature.fixed.taylor import taylor_entropy
 lazy from hermix.measures.bounds import Bounds, entropy_bounds
+lazy from hermix.measures.closed_forms import compute_cauchy_schwarz_divergence, compute_l2_distance
 lazy from hermix.measures.entropy import entropy
 lazy from hermix.measures.gradients import (
     EntropyGradient,
@@ -30,7 +31,7 @@ lazy from hermix.measures.label_information import estimate_label_information
 lazy from hermix.measures.mutual_information import mutual_information
 lazy from hermix.measures.posterior import expected_posterior_entropy
 lazy from hermix.measures.total_variation import estimate_total_variation
-lazy from hermix.mixture.combination import combine_mixtures
+lazy from hermix.mixture.combination import combine_mixtures, stack_mixtures
 lazy from hermix.mixture.gaussian_mixture import GaussianMixture
 lazy from hermix.mixture.validation import resolve_parameter_shapes
 lazy from hermix.optimisation.optimiser import minimise_objective

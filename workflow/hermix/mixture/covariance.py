@@ -328,7 +328,7 @@ def get_covariance_class(covariance_type: str) -> type[Covariance]:
 
 def concatenate_components(arrays: list[Array], core_ndim: int) -> Array:
     """Concatenate along the first of the last `core_ndim` axes, and broadcast those before it."""
-    batch_shape = broadcast_shapes(*(array.shape[:-core_ndim] for array in arrays))
+    batch_shape = broadcast_shapes(*{array.shape[:-core_ndim] for array in arrays})
     expanded = [np.broadcast_to(array, batch_shape + array.shape[-core_ndim:]) for array in arrays]
     return np.concatenate(expanded, axis=-core_ndim)
 
@@ -348,3 +348,15 @@ def concatenate_covariances(parts: list[Covariance]) -> Covariance:
     return FullCovariance(
         matrices, *sizes, lambda: concatenate_components([p.factors for p in parts], 3)
     )
+
+
+def stack_covariances(parts: list[Covariance], indices: Array) -> Covariance:
+    """Return `parts` on a new last batch axis. `indices` selects from their concatenation."""
+    if all(isinstance(part, TiedCovariance) for part in parts):
+        return TiedCovariance(
+            concatenate_components([part.values[..., None, :, :] for part in parts], 3),
+            indices.shape[1],
+            parts[0].dimension,
+            lambda: concatenate_components([part.factors for part in parts], 3)[..., None, :, :],
+        )
+    return concatenate_covariances(parts).select_components(indices)

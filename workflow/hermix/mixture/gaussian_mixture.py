@@ -16,7 +16,7 @@ from hermix.kernels.gaussian.density import (
     fill_log_densities,
 )
 from hermix.kernels.runtime.simd import LANE_COUNT
-from hermix.mixture import conditioning, converters, linear_map, reduction, splitting
+from hermix.mixture import conditioning, converters, linear_map, reduction, splitting, univariate
 from hermix.mixture.packing import (
     get_packed_components,
     get_packed_covariances,  # noqa: F401
@@ -70,6 +70,8 @@ class GaussianMixture(MixtureParameters):
     from_sklearn: _Converter = classmethod(converters.convert_sklearn)
     from_kde: _Converter = classmethod(converters.convert_kde)
     from_samples: _Converter = classmethod(converters.convert_samples)
+    compute_cdf = univariate.compute_cdf
+    compute_quantile = univariate.compute_quantile
     marginal = conditioning.compute_marginal
     condition_on = conditioning.condition_on
     apply_linear_map = linear_map.apply_linear_map
