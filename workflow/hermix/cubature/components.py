@@ -93,6 +93,8 @@ class Components(NamedTuple):
 
 def has_equal_covariances(g: GaussianMixture) -> bool:
     """Return whether, in any mixture of the batch, all components have the same covariance."""
+    if g.covariance_type == "tied":  # The planner asks often, and this needs no array.
+        return True
     covariance = get_covariance(g)
     values = covariance.variances[..., None] if covariance.factors is None else covariance.factors
     return bool((values == values[..., :1, :, :]).all(axis=(-3, -2, -1)).any())

@@ -20,6 +20,7 @@ from hermix.cubature.monte_carlo import tile_sampling
 from hermix.cubature.protocol import (
     ERROR,
     EVALUATION_COUNT,
+    MAX_SMALL_COMPONENTS,
     VALUE,
     Integrator,
     Measure,
@@ -30,6 +31,7 @@ from hermix.mixture.pairing import find_mirrored_pairs, find_unequal_pairs, vali
 from hermix.mixture.parameters import validate_mixture
 
 MAX_EVALUATIONS = 2e10
+_MAX_PLAN_COUNT = 256
 
 INTEGRATORS: list[Integrator] = [
     terms,
@@ -72,14 +74,24 @@ def estimate_measure(
 
 def list_candidates(request: Request) -> list[tuple[float, Integrator, Any]]:
     """Return the cost, integrator and form of each way to compute `request`, cheapest first."""
+    measure, mixtures, batch_shape, tol, max_evaluations, _ = request
+    shapes = [(g.n_components, g.covariance_type, g.batch_shape) for g in mixtures]
+    key = *shapes, request.dimension, batch_shape, tol, max_evaluations
+    if candidates := measure.plans.get(key):
+        return candidates
     candidates = [
         (cost, integrator, form)
-        for form in request.measure.forms
+        for form in measure.forms
         for integrator in INTEGRATORS
         if isinstance(form, integrator.FORM)
         and (cost := integrator.estimate_cost(request, form)) < math.inf
     ]
-    return sorted(candidates, key=itemgetter(0))
+    candidates.sort(key=itemgetter(0))
+    if max(shapes)[0] <= MAX_SMALL_COMPONENTS:  # Planning would be a third of such a call.
+        if len(measure.plans) >= _MAX_PLAN_COUNT:
+            measure.plans.clear()
+        measure.plans[key] = candidates
+    return candidates
 
 
 def estimate_request_cost(request: Request) -> float:

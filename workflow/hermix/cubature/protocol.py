@@ -6,6 +6,7 @@ form, whichever measure it belongs to. `planner` selects among them by their est
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -17,8 +18,12 @@ from hermix.mixture.pairing import broadcast_indices
 VALUE, ERROR, EVALUATION_COUNT = range(3)
 """The rows of the array that an integrator returns."""
 
+MAX_SMALL_COMPONENTS = 32
+"""Up to this count, a cost estimate uses a mixture's shapes and covariance type, but no value."""
 
-class Measure(NamedTuple):
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Measure:
     """A quantity that is computed by integrating over one or two mixtures.
 
     Attributes
@@ -44,6 +49,7 @@ class Measure(NamedTuple):
     compute_tolerance: Callable[[float, Any], Any] | None = None
     is_divergence: bool = False
     is_symmetric: bool = False
+    plans: dict[Any, Any] = field(default_factory=dict, init=False)  # The planner's cache.
 
 
 class Expectation(NamedTuple):

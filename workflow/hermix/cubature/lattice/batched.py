@@ -26,6 +26,7 @@ METHOD, FORM = "batched_lattice", (Reweighting, DensityRatio)
 
 _MIN_TOLERANCE = 1e-10
 _MIN_EXTENT = 12  # Of the lattice on each axis, in standard deviations.
+_TYPICAL_COMPONENTS = 16
 _OCCUPANCY = 0.3  # The fraction of the pairs of a cell and a component that are not skipped.
 _RATIO_NODE_TIMES_NS = 5, 1  # For a `DensityRatio`: per node, and per node and component.
 _MAX_LOG_DENSITY = 10  # In magnitude, where components are skipped.
@@ -39,10 +40,12 @@ def _estimate_node_time_ns(request: Request, form: Reweighting | DensityRatio) -
 
 
 def estimate_cost(request: Request, form: Reweighting | DensityRatio) -> float:
-    """Return the time of the smallest lattice, which is that of coincident components."""
+    """Return the time of a small lattice. One that proves too large is not evaluated."""
     if (dimension := request.dimension) > MAX_DIMENSION or request.tol < _MIN_TOLERANCE:
         return math.inf
     node_count = LANE_COUNT * (_MIN_EXTENT / get_max_cell_width(dimension)) ** dimension
+    if isinstance(form, DensityRatio):  # Many components are narrow, compared with their spread.
+        node_count *= max(sum([g.n_components for g in request.mixtures]) / _TYPICAL_COMPONENTS, 1)
     return node_count * _estimate_node_time_ns(request, form)
 
 

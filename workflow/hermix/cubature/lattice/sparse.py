@@ -27,7 +27,7 @@ from hermix.cubature.lattice.cell_density import (
 )
 from hermix.cubature.lattice.domain import create_domain, list_cells
 from hermix.cubature.lattice.refinement import get_min_tolerance, refine_lattice
-from hermix.cubature.protocol import VALUE, Expectation, Request
+from hermix.cubature.protocol import MAX_SMALL_COMPONENTS, VALUE, Expectation, Request
 from hermix.kernels.cubature.lattice import MAX_DIMENSION, SUBLATTICE_COUNT, get_max_cell_width
 from hermix.kernels.runtime.simd import LANE_COUNT
 
@@ -37,7 +37,6 @@ METHOD, FORM = "sparse_lattice", Expectation
 _FIXED_TIMES = 3e5, 5e5, 8e5, 4e6
 _COMPONENT_TIMES = 10, 150, 1e3, 1.5e4
 _UNEQUAL_TIME_FACTOR = 20  # Without a shared covariance, densities do not factorise by axis.
-_MAX_SMALL_COMPONENTS = 32  # Up to this count, a mixture's structure hardly changes the time.
 _EVALUATION_TIME_NS = 0.25
 # The lattice resolves a Gaussian in cells up to 4^(1/3) times wider than its sublattices do. Their
 # aliasing, which is the error estimate, averages out over many components.
@@ -54,7 +53,7 @@ def estimate_cost(request: Request, form: Expectation) -> float:
         return math.inf
     time_ns = _FIXED_TIMES[index]
     time_ns += _COMPONENT_TIMES[index] * sum([g.n_components for g in request.mixtures])
-    large = [g for g in request.mixtures if g.n_components > _MAX_SMALL_COMPONENTS]
+    large = [g for g in request.mixtures if g.n_components > MAX_SMALL_COMPONENTS]
     if large and all(map(has_equal_covariances, large)):
         return time_ns
     return _UNEQUAL_TIME_FACTOR * time_ns if index < MAX_DIMENSION or not large else math.inf
