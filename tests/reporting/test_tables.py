@@ -40,6 +40,11 @@ def test_latex_escapes_text_and_has_one_heading_for_each_group():
     assert latex.count(r"\multicolumn{3}") == 2
 
 
+def test_latex_has_a_form_of_each_character_for_both_kinds_of_engine():
+    latex = Table("labels", "Labels.", ["Name"], [["a|b--e\u0301 Ж"]]).format_latex()
+    assert r"a\textbar{}b-{}-\'e \ifdefined\Umathchar Ж\else[U+0416]\fi{}" in latex
+
+
 def test_large_latex_table_wraps_within_the_line_and_breaks_across_pages():
     latex = Table("large", "Large.", ["Text", "Value"], [["word " * 30, 1.0]] * 60).format_latex()
     fractions = [float(text) for text in re.findall(r"([\d.]+)\\linewidth", latex)]

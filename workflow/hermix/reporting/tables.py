@@ -4,6 +4,8 @@ import csv
 import io
 import itertools
 import math
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from string import Template
@@ -16,7 +18,9 @@ DEFAULT_DIGITS = 3
 _FORMULA_PREFIXES = ("=", "+", "-", "@")  # A spreadsheet evaluates text that starts with these.
 _MAX_FLOAT_ROWS = 25
 _MAX_LINE_LENGTH, _MAX_WRAPPED_WIDTH, _COLUMN_GAP = 80, 24, 3  # In characters of LaTeX text.
-_FLOAT_LATEX = Template(r"""% Needs \usepackage{array,booktabs}.
+_PDFLATEX_CHARACTER = re.compile("[ -~¡-ňŊ-žΑ-ΡΣ-Ωα-ω–—‘’“”…‰€←-↔−√∝∞≈≠≤≥]")
+_LATEX_BY_CHARACTER = {"−": "$-$", "|": r"\textbar{}", "`": r"\textasciigrave{}"}
+_FLOAT_LATEX = Template(r"""% Needs \usepackage{array,booktabs} and \usepackage[T1]{fontenc}.
 \begin{table}\centering\footnotesize
 \caption{$caption}
 \begin{tabular}{$columns}
@@ -25,7 +29,7 @@ $body
 \end{tabular}
 \end{table}
 """)
-_LONG_LATEX = Template(r"""% Needs \usepackage{array,booktabs,longtable}.
+_LONG_LATEX = Template(r"""% Needs \usepackage{array,booktabs,longtable} and \usepackage[T1]{fontenc}.
 {\footnotesize
 \begin{longtable}{$columns}
 \caption{$caption}\\
@@ -185,8 +189,16 @@ def _format_text_cell(cell: Cell, digits: int) -> str:
 
 
 def _encode_latex(text: str) -> str:
-    parts = " ".join(text.split()).split("−")  # pylatexenc converts a minus sign to a hyphen.
-    return "$-$".join(unicode_to_latex(part, unknown_char_warning=False) for part in parts)
+    """Escape `text`. pdfLaTeX shows the code point of a character that its fonts lack."""
+    parts = []
+    for character in unicodedata.normalize("NFC", " ".join(text.split())):
+        if _PDFLATEX_CHARACTER.fullmatch(character):
+            latex = unicode_to_latex(character, unknown_char_warning=False)
+            parts.append(_LATEX_BY_CHARACTER.get(character, latex))
+        else:
+            literal = character if character.isprintable() else ""
+            parts.append(rf"\ifdefined\Umathchar {literal}\else[U+{ord(character):04X}]\fi{{}}")
+    return re.sub("-(?=-)", "-{}", "".join(parts))
 
 
 def _format_latex_row(texts: Sequence[str]) -> str:
