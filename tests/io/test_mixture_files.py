@@ -1,5 +1,7 @@
+import json
 from pathlib import Path
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -8,11 +10,15 @@ from numpy.testing import assert_allclose
 
 import oracles
 from hermix import GaussianMixture
+from hermix.integrations.xarray import estimate_entropy
 from hermix.io.files import FileError, read_document
-from hermix.io.mixtures import read_mixture, write_mixture
+from hermix.io.mixtures import open_mixture_dataset, read_mixture, write_mixture
+from hermix.io.results import read_result, write_result
+from hermix.studies.entropy.mixtures import run_mixture_study
 
 FORMAT_1 = Path(__file__).parent / "format_1"  # Written by release 0.1.0.
 BATCH = GaussianMixture(*oracles.draw_mixture(np.random.default_rng(0), 2, 2, (2,)))
+UNIT_NORMAL = b"weights: [1]\nmeans: [0]\ncovariances: [1]\n"
 NESTED_ALIASES = b"a0: &a0 [1, 1]\n" + b"".join(
     b"a%d: &a%d [*a%d, *a%d]\n" % (n + 1, n + 1, n, n) for n in range(40)
 )
@@ -64,6 +70,9 @@ def test_read_document_expands_ordinary_aliases(tmp_path):
         ("a.yaml", b"%YAML 2.0\n---\na: 1", "version 1"),
         ("a.yaml", b"a: !!bool maybe", "YAML tag"),
         ("a.yaml", b"weights: [1]\nmean: [0]", "needs the keys .* has 'weights', 'mean'"),
+        ("a.yaml", UNIT_NORMAL + b"weights_: [1]", "each once"),
+        ("a.yaml", UNIT_NORMAL + b"covariance_typ: full", "did you mean 'covariance_type'"),
+        ("a.yaml", UNIT_NORMAL + b"type: diag", "did you mean 'covariance_type'"),
         ("a.yaml", b"{weights: [1], means: [0], covariances: [-1]}", "component 0"),
         ("a.yaml", b"{weights: [1, 1], means: &a [[1, 2], [3, 4]], covariances: *a}", "ambiguous"),
         ("a.nc", b"weights: [1]", "not netCDF"),
@@ -149,3 +158,62 @@ def test_write_mixture_refuses_what_could_not_be_read_back(tmp_path, g, name, me
     with pytest.raises(FileError, match=message):
         write_mixture(tmp_path / name, g)
     assert not list(tmp_path.iterdir())
+
+
+def test_attributes_of_a_scikit_learn_model_are_read(tmp_path):
+    g = BATCH[0]
+    document = {
+        f"{name}_": getattr(g, name).tolist() for name in ("weights", "means", "covariances")
+    }
+    document |= {"n_components": 2, "weights_init": None, "covariance_prior_": [[1]]}
+    (tmp_path / "g.json").write_text(json.dumps(document))
+    assert_same_mixture(read_mixture(tmp_path / "g.json"), g)
+    write_mixture(tmp_path / "g.nc", g)
+    xr.load_dataset(tmp_path / "g.nc").rename(means="means_").to_netcdf(tmp_path / "model.nc")
+    assert_same_mixture(read_mixture(tmp_path / "model.nc"), g)
+
+
+def write_forecast(path, dtype="f8", time_units="days since 2000-01-01", **attributes):
+    """Write unit normals at three times, with the variance of the second masked."""
+    with netCDF4.Dataset(path, "w") as file:
+        for name, size in {"time": 3, "component": 1, "limit": 2}.items():
+            file.createDimension(name, size)
+        file.createVariable("time", "f8", "time")[:] = [0.5, 1.5, 2.5]
+        file["time"].setncatts({"units": time_units, "bounds": "time_bounds"})
+        file.createVariable("time_bounds", "f8", ("time", "limit"))[:] = [[0, 1], [1, 2], [2, 3]]
+        file.createVariable("weights", "f8", "component")[:] = 1
+        file.createVariable("means", "f8", "component")[:] = 0
+        file.createVariable("covariances", dtype, ("time", "component")).setncatts(attributes)
+        file["covariances"][::2] = 1
+        if "valid_max" in attributes:
+            file["covariances"][1] = 999
+        assert np.ma.is_masked(file["covariances"][1])
+    return path
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"dtype": "f4"},
+        {"dtype": "f8"},
+        {"dtype": "i4"},
+        {"dtype": "i8"},
+        {"dtype": "u2", "scale_factor": np.float32(0.01), "add_offset": np.float32(-2)},
+        {"dtype": "f4", "valid_max": np.float32(100)},
+    ],
+)
+def test_cells_that_netcdf_masks_are_missing(tmp_path, options):
+    with xr.open_dataset(write_forecast(tmp_path / "g.nc", **options)) as dataset:
+        for source in (dataset, dataset.chunk(time=1)):
+            assert_allclose(estimate_entropy(source).entropy, [1.41894, np.nan, 1.41894], 1e-5)
+    with pytest.raises(FileError, match="covariances"):
+        read_mixture(tmp_path / "g.nc")
+
+
+@pytest.mark.parametrize("units", ["months since 2000-01-01", "years since 1850-01-01"])
+def test_result_keeps_cf_time_and_its_bounds(tmp_path, units):
+    with open_mixture_dataset(write_forecast(tmp_path / "g.nc", time_units=units)) as dataset:
+        write_result(tmp_path / "result.nc", run_mixture_study(dataset, 0, 1e-3)[0], {})
+    result = read_result(tmp_path / "result.nc")
+    assert (result.time.units, result.time.values.tolist()) == (units, [0.5, 1.5, 2.5])
+    assert result[result.time.bounds].values.tolist() == [[0, 1], [1, 2], [2, 3]]

@@ -9,6 +9,8 @@ in any order:
 - The dimensions of `covariances` set the covariance type: (component, axis, other_axis) is "full",
   (axis, other_axis) is "tied", (component, axis) is "diag", and (component,) is "spherical".
 - All other dimensions form the batch, and broadcast between the three variables.
+
+A value is missing if it is NaN, netCDF's default fill value, or outside the variable's valid range.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -20,6 +22,8 @@ from numpy.typing import ArrayLike
 
 from hermix import GaussianMixture, entropy
 
+type _Variable = xr.Variable[Any, Any, Any]
+
 VARIABLE_NAMES = "weights", "means", "covariances"
 
 _COVARIANCE_DIMS = {
@@ -28,12 +32,21 @@ _COVARIANCE_DIMS = {
     "diag": ("component", "axis"),
     "spherical": ("component",),
 }
+_FLOAT_FILL_VALUE = 9.969209968386869e36
+_INTEGER_FILL_VALUES = {
+    "int16": -32767,
+    "int32": -2147483647,
+    "uint16": 65535,
+    "uint32": 2**32 - 1,
+    "int64": 2 - 2**63,
+}
+_REFERENCE_ATTRIBUTES = "bounds", "climatology", "formula_terms"  # They name other CF variables.
 
 
 class _Parameters(NamedTuple):
     """The three variables, and the dimensions of each that describe one mixture."""
 
-    arrays: list[xr.DataArray]
+    arrays: list[_Variable]
     core_dims: list[list[Hashable]]
     covariance_type: str
     batch_sizes: dict[Hashable, int]
@@ -98,7 +111,7 @@ def map_mixtures(
 ) -> xr.Dataset:
     """Apply a batched function to the mixtures of a dataset, one dask chunk at a time.
 
-    A mixture is missing if its weights, its means or its covariances are all NaN, as under a
+    A mixture is missing if its weights, its means or its covariances are all missing, as under a
     land mask. Its outputs are NaN.
 
     Parameters
@@ -149,9 +162,9 @@ def map_mixtures(
         return tuple(results) if len(outputs) > 1 else results[0]
 
     # The indices come first, so they set the order of the batch dimensions.
-    indices = [xr.DataArray(np.arange(n), dims=[dim]) for dim, n in parameters.batch_sizes.items()]
+    indices = [xr.Variable([dim], np.arange(n)) for dim, n in parameters.batch_sizes.items()]
     arrays = [
-        array.chunk(dict.fromkeys(dims, -1)) if array.chunks else array
+        mask_missing_values(array.chunk(dict.fromkeys(dims, -1)) if array.chunks else array)
         for array, dims in zip(parameters.arrays, parameters.core_dims, strict=True)
     ]
     results = xr.apply_ufunc(
@@ -173,7 +186,39 @@ def map_mixtures(
         for name, coordinate in dataset.coords.items()
         if set(coordinate.dims) <= set(batch_dims)
     }
+    for coordinate in list(coordinates.values()):
+        text = " ".join(
+            str((coordinate.encoding | coordinate.attrs).get(key)) for key in _REFERENCE_ATTRIBUTES
+        )
+        coordinates |= {name: dataset.variables[name] for name in text.split() if name in dataset}
     return xr.Dataset(variables, coordinates)
+
+
+def mask_missing_values(array: _Variable) -> _Variable:
+    """Replace by NaN what netCDF and CF define as missing, and xarray leaves as numbers.
+
+    Those are the default fill value of the stored type, and values outside the valid range.
+
+    Examples
+    --------
+    >>> variable = xr.Variable("x", [1, 9.969209968386869e36, -1], {"valid_min": 0})
+    >>> mask_missing_values(variable).values
+    array([ 1., nan, nan])
+    """
+    if array.dtype.kind not in "fiu":
+        return array
+    encoding, attributes = array.encoding, array.attrs
+    stored, fill_value = array, _FLOAT_FILL_VALUE
+    if (dtype := np.dtype(encoding.get("dtype", float))).kind in "iu":
+        stored = (
+            (array - encoding.get("add_offset", 0)) / encoding.get("scale_factor", 1.0)
+        ).round()
+        fill_value = (
+            np.nan if "_FillValue" in encoding else _INTEGER_FILL_VALUES.get(dtype.name, np.nan)
+        )
+    limits = attributes.get("valid_min", -np.inf), attributes.get("valid_max", np.inf)
+    low, high = attributes.get("valid_range", limits)
+    return array.where((stored != float(fill_value)) & (stored >= low) & (stored <= high))
 
 
 def convert_dataset(dataset: xr.Dataset) -> GaussianMixture:
@@ -199,7 +244,7 @@ def convert_dataset(dataset: xr.Dataset) -> GaussianMixture:
     """
     parameters = _find_parameters(dataset)
     arrays = [
-        array.variable.set_dims([*parameters.batch_sizes, *dims]).values
+        mask_missing_values(array).set_dims([*parameters.batch_sizes, *dims]).values
         for array, dims in zip(parameters.arrays, parameters.core_dims, strict=True)
     ]
     core_ndims = [len(dims) for dims in parameters.core_dims]
@@ -317,10 +362,7 @@ def _find_parameters(dataset: xr.Dataset) -> _Parameters:
             {component: weights.sizes[component], **covariances.sizes}
         )
         covariance_dims.insert(0, component)
-    return _Parameters(list(map(xr.DataArray, variables)), core_dims, covariance_type, merged_sizes)
-
-
-type _Variable = xr.Variable[Any, Any, Any]
+    return _Parameters(variables, core_dims, covariance_type, merged_sizes)
 
 
 def _find_axis_dims(

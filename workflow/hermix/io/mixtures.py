@@ -1,10 +1,12 @@
 """Mixture files: `weights`, `means` and `covariances`, in YAML, JSON or netCDF."""
 
+import difflib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,12 +16,14 @@ from hermix.integrations.xarray import (
     convert_dataset,
     convert_mixture,
     get_batch_sizes,
+    mask_missing_values,
 )
 from hermix.io.files import FileError, StrPath, check_document_size, read_document, write_bytes
 from hermix.io.results import open_netcdf, read_netcdf, write_result
 from hermix.mixture.gaussian_mixture import GaussianMixture, validate_mixture
 
 _SUFFIXES = ".yaml", ".yml", ".json", ".nc"
+_MIN_TYPO_SIMILARITY = 0.85
 # YAML 1.1 readers, such as PyYAML, read 1e-05 as text and 1.0e-05 as a number.
 _MANTISSA_WITHOUT_POINT = re.compile(r"(?<![\d.])(\d)e")
 
@@ -31,7 +35,9 @@ def read_mixture(path: StrPath) -> GaussianMixture:
     ----------
     path : path-like
         A .yaml, .yml or .json file with the arguments of `GaussianMixture` as keys, or a .nc file
-        laid out as `hermix.integrations.xarray` describes.
+        laid out as `hermix.integrations.xarray` describes. The three names may end in an
+        underscore, as scikit-learn's do. Other keys are ignored, unless they resemble
+        `covariance_type`.
 
     Returns
     -------
@@ -50,19 +56,23 @@ def read_mixture(path: StrPath) -> GaussianMixture:
     array([1.5])
     """
     if _is_netcdf(path):
-        dataset = read_netcdf(path)
+        dataset = _rename_variables(path, read_netcdf(path))
         with _add_path_to_errors(path):
             if not _has_unrelated_dims(dataset):
                 return convert_dataset(dataset)
-            weights, means, covariances = (dataset[name].values for name in VARIABLE_NAMES)
+            weights, means, covariances = (
+                mask_missing_values(dataset.variables[name]).values for name in VARIABLE_NAMES
+            )
             return GaussianMixture(weights, means, covariances)
-    arguments = read_document(path)
-    if arguments.keys() - {"covariance_type"} != set(VARIABLE_NAMES):
-        found = ", ".join(map(repr, arguments)) or "none"
-        raise FileError(
-            f"{path} needs the keys weights, means and covariances, and may have covariance_type, "
-            f"but has {found}"
-        )
+    document = read_document(path)
+    arguments = {name: document[key] for key, name in _find_keys(path, document).items()}
+    if "covariance_type" in document:
+        arguments["covariance_type"] = document["covariance_type"]
+    else:
+        for key, value in document.items():
+            similarity = difflib.SequenceMatcher(a=str(key).lower(), b="covariance_type").ratio()
+            if similarity > _MIN_TYPO_SIMILARITY or value in ("tied", "diag", "spherical"):
+                raise FileError(f"{path}: unknown key {key!r}; did you mean 'covariance_type'?")
     with _add_path_to_errors(path):
         g = GaussianMixture(**arguments)
     is_square = np.shape(arguments["covariances"]) == (g.n_components, g.n_components) != (1, 1)
@@ -77,7 +87,7 @@ def read_mixture(path: StrPath) -> GaussianMixture:
 def open_mixture_dataset(path: StrPath) -> xr.Dataset:
     """Open any mixture file for `hermix.integrations.xarray`. netCDF variables are not loaded."""
     if _is_netcdf(path):
-        dataset = open_netcdf(path)
+        dataset = _rename_variables(path, open_netcdf(path))
         if not _has_unrelated_dims(dataset):
             with _add_path_to_errors(path):
                 get_batch_sizes(dataset)
@@ -134,12 +144,26 @@ def _is_netcdf(path: StrPath) -> bool:
     return suffix == ".nc"
 
 
+def _find_keys(path: StrPath, keys: Collection[Any]) -> dict[str, str]:
+    """Map the file's keys to `VARIABLE_NAMES`."""
+    names = {key: name for name in VARIABLE_NAMES for key in (name, f"{name}_") if key in keys}
+    if tuple(names.values()) != VARIABLE_NAMES:
+        raise FileError(
+            f"{path} needs the keys weights, means and covariances, each once, but has "
+            f"{', '.join(map(repr, keys)) or 'none'}"
+        )
+    return names
+
+
+def _rename_variables(path: StrPath, dataset: xr.Dataset) -> xr.Dataset:
+    renamed = dataset.rename_vars(_find_keys(path, dataset.variables))
+    renamed.set_close(dataset.close)
+    return renamed
+
+
 def _has_unrelated_dims(dataset: xr.Dataset) -> bool:
     """Return whether `weights` and `means` share no dimension, so axes must go by position."""
-    weights, means, covariances = map(dataset.variables.get, VARIABLE_NAMES)
-    if weights is None or means is None or covariances is None:
-        return False
-    return set(weights.dims).isdisjoint(means.dims)
+    return set(dataset.variables["weights"].dims).isdisjoint(dataset.variables["means"].dims)
 
 
 @contextmanager

@@ -68,9 +68,12 @@ def _convert_read_errors(path: StrPath) -> Iterator[None]:
 
 
 def open_netcdf(path: StrPath) -> xr.Dataset:
-    """Open any netCDF file lazily. If hermix wrote it, check its `format_version`."""
+    """Open any netCDF file lazily. If hermix wrote it, check its `format_version`.
+
+    Times stay numbers with their CF units, since no date type holds months or years.
+    """
     with _convert_read_errors(path):
-        dataset = xr.open_dataset(Path(path), engine="netcdf4", decode_timedelta=False)
+        dataset = xr.open_dataset(Path(path), engine="netcdf4", decode_times=False)
     # Other programs use the attribute name format_version for their own formats.
     version = dataset.attrs.get("format_version", 0) if "hermix_version" in dataset.attrs else 0
     if isinstance(version, Real) and version <= FORMAT_VERSION:
