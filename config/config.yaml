@@ -63,6 +63,7 @@ radar:
   clusters_per_job: 25 # Trial clusters in one job. No number depends on it.
   # Your own policies, each as name: path/to/file.py:function.
   policies:
+  inputs: null # Files or glob patterns that a subprocess of your policies reads.
 
 # Paired bootstrap intervals over trial clusters.
 bootstrap:

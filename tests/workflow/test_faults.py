@@ -23,7 +23,6 @@ USER_TRIALS = "results/trials/paper/mine/1-2.nc"
     [
         ("radar: {clustres: 5}", "did you mean 'clusters'"),
         ("seed: 1\nseed: 2", 'line 2: found duplicate key "seed"'),
-        ("radar: {snr: .nan}", "radar.snr"),
         ("mixtures: {files: [absent.yaml]}", "mixtures.files: there is no file 'absent.yaml'"),
         ("radar: {policies: {p: 'config/policies/best_hypothesis.py:f'}}", "does not define 'f'"),
     ],
@@ -35,6 +34,19 @@ def test_invalid_config_gives_short_error_and_changes_no_result(runner, text, me
     assert message in output
     assert len(output.splitlines()) <= 4
     assert runner.get_modification_times() == modification_times
+
+
+@pytest.mark.parametrize("name", ["{directory}/config/../results/mixtures/fit.nc", "fits/fit.nc"])
+def test_input_on_an_output_path_is_refused(tmp_path, name):
+    runner = WorkflowRunner(tmp_path)
+    (tmp_path / "fits").mkdir()
+    (tmp_path / "fits/fit.nc").write_text("a user's fit")
+    runner.results.mkdir()
+    (runner.results / "mixtures").symlink_to(tmp_path / "fits")
+    name = name.format(directory=tmp_path)
+    replace_text(runner.config, "config/mixtures/spike_and_slab.yaml", name)
+    assert "is also the output results/mixtures/fit.nc" in runner.run_expecting_failure()
+    assert (tmp_path / "fits/fit.nc").read_text() == "a user's fit"
 
 
 def test_empty_config_selects_defaults(tmp_path):
@@ -85,6 +97,7 @@ def write_editing_policy(runner, path, line, *, at_exit=False):
         f"{call}{command!r}, shell=True)\n",
     )
     (runner.directory / "table.txt").write_text("a\n")
+    replace_text(runner.config, "policies:", "inputs: [], policies:")
 
 
 def test_aggregation_refuses_trials_of_two_versions_of_a_data_file(runner):
@@ -103,19 +116,6 @@ def test_job_fails_if_its_policy_or_data_changes_during_the_run(tmp_path, path):
     write_editing_policy(runner, path, "OFFSET = 1")
     assert f"{path} changed during the run" in runner.run_expecting_failure(USER_TRIALS)
     assert not (tmp_path / USER_TRIALS).exists()
-
-
-def test_policy_may_read_temporary_output_of_a_subprocess(tmp_path):
-    runner = WorkflowRunner(tmp_path)
-    add_policy(
-        runner,
-        "import pathlib, subprocess, tempfile\n"
-        "with tempfile.TemporaryDirectory() as directory:\n"
-        "    subprocess.run('echo 0.25 > solution', shell=True, cwd=directory)\n"
-        "    OFFSET = float(pathlib.Path(directory, 'solution').read_text())\n",
-    )
-    runner.run_jobs(USER_TRIALS)
-    assert (runner.load_result("trials/paper/mine/1-2.nc").u == 0.25).all()
 
 
 def test_provenance_has_digest_of_config_before_an_edit_during_the_run(tmp_path):

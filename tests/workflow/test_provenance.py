@@ -69,7 +69,11 @@ def test_run_ends_with_changed_settings_verdicts_and_page(runner):
 
 
 def test_leftovers_are_listed_and_deleted_only_on_request(runner, run_hermix):
-    (runner.results / "notes.txt").write_text("not a result")
+    own_names = {"notes.txt", "mixtures/notes.csv", "problems/copy.nc", "problems.html"}
+    (runner.results / "problems").mkdir()
+    for name in own_names:
+        shutil.copy(runner.results / "planar.nc", runner.results / name)
+    (runner.results / "figures/forest.pdf").write_text("edited before the run")
     replace_text(runner.config, "clusters: 3", "clusters: 2")
     replace_text(runner.config, "lag: [0, 1]}}", "lag: [1]}}\nextended: {sweeps: {beam: null}}")
     assert "`hermix leftovers` lists them" in runner.run_for_output(PAPER_METRICS)
@@ -82,8 +86,8 @@ def test_leftovers_are_listed_and_deleted_only_on_request(runner, run_hermix):
     statuses = {path.removeprefix(f"{runner.results}/"): status for status, path in rows}
     assert statuses["trials/paper/built-in/3-3.nc"] == statuses["radar/lag@0.nc"] == "unused"
     assert statuses["claims.csv"] == statuses["figures/forest.png"] == "outdated"
-    kept_names = {"notes.txt", "planar.nc", "radar/paper.nc", "intervals/lag@0.nc"}
-    assert kept_names.isdisjoint(statuses)
+    kept_names = {"planar.nc", "radar/paper.nc", "intervals/lag@0.nc", "figures/forest.pdf"}
+    assert (kept_names | own_names).isdisjoint(statuses)
 
     names = dict(iterate_result_files(runner.results)).keys()
     run_hermix("leftovers", runner.results, "--delete")

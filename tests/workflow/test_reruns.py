@@ -160,35 +160,31 @@ def test_policy_reruns_when_anything_it_used_changes(tmp_path):
     assert_offset(1.2)
 
 
-def test_policy_reruns_for_files_that_python_does_not_open(tmp_path):
+def test_policy_with_subprocess_is_current_only_with_declared_inputs(tmp_path):
     runner, target = WorkflowRunner(tmp_path), "results/trials/paper/mine/1-2.nc"
-    paths = [tmp_path / "kit/native.bin", tmp_path / "my table.txt"]
-    (tmp_path / "kit").mkdir()
-    for path in paths:
-        path.write_text("1")
-    (tmp_path / "kit/mine.py").write_text(
-        "import ctypes, os, subprocess\n"
-        "path = os.path.join(os.path.dirname(__file__), 'native.bin')\n"
-        "assert ctypes.CDLL(None).open(os.fsencode(path), os.O_RDONLY) > 0\n"
-        "subprocess.run('cat \"my table.txt\"', shell=True, check=True)\n"
-        "assert not os.path.exists(f'optional{1}.json')\n"
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/table.txt").write_text("1")
+    (tmp_path / "mine.py").write_text(
+        "import subprocess\n"
+        "subprocess.run(['cat', 'table.txt'], cwd='data', check=True)\n"
         "def select_action(step):\n"
         "    return step.predicted\n"
     )
     replace_text(
-        runner.config, "clusters: 3", "clusters: 2, policies: {mine: kit/mine.py:select_action}"
+        runner.config, "clusters: 3", "clusters: 2, policies: {mine: mine.py:select_action}"
     )
-    runner.run_jobs(target)
+    output = runner.run_for_output(target)
+    assert f"Every run repeats jobs such as {target}, whose code starts a subprocess" in output
+    assert "left by earlier runs" not in output
+    assert runner.plan_jobs(target) == {"trials": 1}
+
+    replace_text(runner.config, "clusters: 2", "clusters: 2, inputs: ['data/*.txt']")
+    assert "Every run repeats" not in runner.run_for_output(target)
     assert not runner.plan_jobs(target)
     stamp = json.loads((runner.results / ".stamps/trials/paper/mine/1-2.nc.json").read_text())
     assert not any(name.endswith("integrations/torch.py") for name in stamp["user_files"])
-    (tmp_path / "optional1.json").write_text("1")
+    (tmp_path / "data/table.txt").write_text("2")
     assert runner.plan_jobs(target) == {"trials": 1}
-    (tmp_path / "optional1.json").unlink()
-    for path in paths:
-        path.write_text("2")
-        assert runner.plan_jobs(target) == {"trials": 1}, path
-        path.write_text("1")
 
 
 def test_mixture_reruns_when_replaced_by_an_older_file(tmp_path):

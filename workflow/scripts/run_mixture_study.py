@@ -3,7 +3,6 @@ from _job import Job
 # isort: split
 from functools import partial
 
-import dask.array  # noqa: F401 (Job hides it from xarray unless it is already imported)
 import netCDF4
 
 from hermix.io.mixtures import open_mixture_dataset

@@ -55,7 +55,8 @@ def write_bytes(path: StrPath, content: bytes | memoryview) -> None:
 
 def remove_temporary_files(path: StrPath) -> None:
     """Remove the temporary files of killed processes that were writing `path`."""
-    for temporary_path in Path(path).parent.glob(f".{glob.escape(Path(path).name)}.*.partial"):
+    pattern = f".{glob.escape(Path(path).name)}.{'[0-9a-f]' * 32}.partial"
+    for temporary_path in Path(path).parent.glob(pattern):
         temporary_path.unlink(missing_ok=True)
 
 

@@ -58,14 +58,8 @@ def compute_sha256(path: Path) -> str:
 
 
 def compute_file_digest(path: Path) -> str | None:
-    """Digest a Python file's syntax tree, any other file's bytes, or a directory's entry names.
-
-    Return None if `path` does not exist or is unreadable.
-    """
+    """Digest a Python file's syntax tree or any other file's bytes. None means unreadable."""
     try:
-        if path.is_dir():
-            names = {entry.name for entry in path.iterdir()} - {"__pycache__"}
-            return compute_digest(ascii(sorted(names)).encode())
         if path.suffix == ".py":
             return _hash_syntax_tree(parse_source(path))
         return compute_sha256(path)[:_DIGEST_LENGTH]

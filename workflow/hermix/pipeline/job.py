@@ -22,9 +22,15 @@ from hermix.pipeline.code_digest import (
     resolve_script_code,
 )
 from hermix.pipeline.config_layers import list_changed_keys
-from hermix.pipeline.dependencies import DependencyRecorder
+from hermix.pipeline.recorder import DependencyRecorder
 from hermix.pipeline.stamps import JobSignature, Stamp, StampStore
-from hermix.pipeline.user_files import FileReference, find_file, import_file
+from hermix.pipeline.user_files import (
+    FileReference,
+    compute_inputs_digest,
+    find_file,
+    import_file,
+    list_input_files,
+)
 
 logger = logging.getLogger("hermix")
 
@@ -43,6 +49,7 @@ class JobContext(TypedDict):
 
     signature: JobSignature
     input_settings: dict[str, str]
+    run_id: str
     script_name: str
     source_state: str
     submitter_prefix: str
@@ -65,7 +72,6 @@ class Job:
     """
 
     def __init__(self, snakemake: Any) -> None:
-        _skip_dask_array_import()
         gc.freeze()
         gc.enable()
         self._snakemake = snakemake
@@ -134,7 +140,16 @@ class Job:
             prefix = self._context["submitter_prefix"]
             dependencies = self._recorder.stop_recording(submitter_prefix=prefix)
             user_files = user_files | dependencies["files"]
-            edited_files = self._recorder.list_edited_files()
+            edited_files = self._recorder.edited_files
+            if inputs := self.settings.get("inputs"):
+                dependencies["untracked"] = ""
+                paths = list_input_files(
+                    inputs["patterns"], Path(self._context["workflow_directory"])
+                )
+                if compute_inputs_digest(paths) != inputs["digest"]:
+                    raise InconsistentJobError(
+                        f"inputs {inputs['patterns']} changed during the run. {_RERUN_HINT}"
+                    )
         self._check_code_unchanged()
         for reference in self._references:
             self._check_file_unchanged(reference)
@@ -150,6 +165,8 @@ class Job:
                 dependencies=dependencies,
                 user_files=user_files,
             )
+            if dependencies and dependencies["untracked"]:
+                stamp["run_id"] = self._context["run_id"]
             self._stamps.write_stamp(path, stamp)
             remove_temporary_files(self._stamps.get_stamp_path(path))
             logger.info("wrote %s", path)
@@ -206,11 +223,3 @@ class Job:
     ) -> None:
         logger.error("failed", exc_info=error)
         print(f"{error_type.__name__}: {error} (see {self._snakemake.log[0]})", file=sys.stderr)
-
-
-def _skip_dask_array_import() -> None:
-    """Make xarray's one-time probe for `dask.array` fail, since that import is slow."""
-    if "dask.array" not in sys.modules:
-        sys.modules["dask.array"] = None  # type: ignore[assignment]
-        xr.Variable((), 0)
-        del sys.modules["dask.array"]

@@ -62,6 +62,7 @@ def _build_entry_settings(
 ) -> JobSettings:
     """Return `entry` as JSON values, with a `FileReference` for each file that it names."""
     settings = entry.model_dump(mode="json")
+    settings |= workflow_config.build_input_settings(f"{key}.inputs", entry.inputs)
     sources = {role: source for role in MODEL_ROLES if (source := settings.pop(role))}
     if is_trajectory_file(sources.get("truth", "")):
         path = sources.pop("truth")

@@ -47,7 +47,7 @@ def build_provenance(
     input_paths: Iterable[Path],
     get_status: Callable[[str], OutputStatus | None],
 ) -> Provenance:
-    """Describe the results in `directory`. `get_status` is None for a path that no rule writes."""
+    """Describe the results in `directory`. `get_status` is None for a user's own file."""
     provenance = Provenance(
         commit=_find_commit(),
         versions={
@@ -103,15 +103,18 @@ def iterate_result_files(directory: Path) -> Iterator[tuple[str, Path]]:
 
 
 def list_leftovers(directory: Path) -> dict[Path, OutputStatus]:
-    """Return the leftovers of the last complete run that are still on disk and unchanged."""
+    """Return the leftovers of the last complete run that are still as their jobs wrote them."""
     provenance = read_provenance(directory)
     if provenance is None:
         raise FileError(f"{directory} has no valid {PROVENANCE_NAME}; run Snakemake to write it")
+    # A result may also be an input, as calibration.yaml is when it serves as a config file.
+    input_digests = set(provenance["inputs"].values())
     return {
         path: leftover["status"]
         for name, path in iterate_result_files(directory)
         if (leftover := provenance["leftovers"].get(name))
-        and leftover["sha256"] == compute_sha256(path)
+        and leftover["sha256"] not in input_digests
+        and StampStore(directory).is_unmodified(path, leftover["sha256"])
     }
 
 

@@ -27,6 +27,7 @@ class RadarPlan:
             name: workflow_config.create_plugin_reference(f"radar.policies.{name}", source)
             for name, source in settings.radar.policies.items()
         }
+        self._inputs = workflow_config.build_input_settings("radar.inputs", settings.radar.inputs)
         self._sweeps = {name: settings.expand_sweep(name) for name in self.list_sweeps("extended")}
         self._scenarios = settings.build_named_scenarios()
         for _, points in self._sweeps.values():
@@ -67,7 +68,7 @@ class RadarPlan:
 
     def get_trial_settings(self, scenario: str, group: str) -> JobSettings:
         """Return the settings of a trial job, with `policy` if `group` is a user's policy."""
-        policy = {"policy": self._policies[group]} if group in self._policies else {}
+        policy = {"policy": self._policies[group]} | self._inputs if group in self._policies else {}
         return self.get_scenario_settings(scenario) | policy
 
     def get_metric_settings(self, scenario: str) -> JobSettings:

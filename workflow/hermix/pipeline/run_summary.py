@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from hermix.pipeline.config_layers import list_changed_keys
-from hermix.pipeline.provenance import Provenance
+from hermix.pipeline.provenance import Provenance, list_leftovers
+from hermix.pipeline.stamps import StampStore
 
 CLAIMS_NAME = "claims.csv"
 _MAX_LISTED_SETTINGS = 5
@@ -26,9 +27,20 @@ def iterate_summary_lines(
     if directory / CLAIMS_NAME in outputs and CLAIMS_NAME in provenance["results"]:
         counts = Counter(claim["verdict"] for claim in read_claims(directory).values())
         yield f"Verdicts: {', '.join(f'{n} {verdict}' for verdict, n in counts.most_common())}."
+    stamps = map(StampStore(directory).read_stamp, paths := sorted(outputs))
+    paths_by_reason = {
+        stamp["dependencies"]["untracked"]: path
+        for path, stamp in zip(paths, stamps, strict=True)
+        if stamp and stamp["dependencies"] and "run_id" in stamp
+    }
+    for reason, path in paths_by_reason.items():
+        yield (
+            f"Every run repeats jobs such as {path}, whose code {reason}. To stop that, list the "
+            f"files that it reads as `inputs` in its config entry, or set `inputs: []`."
+        )
     if modified := provenance["modified"]:
         yield f"Edited since a job wrote them: {', '.join(modified)}. Delete a file to rebuild it."
-    if leftover_count := len(provenance["leftovers"]):
+    if leftover_count := len(list_leftovers(directory)):
         yield f"Files left by earlier runs: {leftover_count}. `hermix leftovers` lists them."
     if pages := sorted(str(path) for path in outputs if path.suffix == ".html" and path.exists()):
         yield f"Open {' and '.join(pages)}"

@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from snakemake.utils import update_config
 
 from hermix.io.files import read_document
 from hermix.pipeline.config_layers import Config, subtract_config
-from hermix.pipeline.slurm_status import get_job_status
+from hermix.pipeline.slurm_status import check_active_jobs
 
 _DEFAULT_CONFIG = Path("config/config.yaml")
 
@@ -27,6 +27,10 @@ class RuleAdapter:
         self._settings = rule.params.settings
         self.script_name = Path(rule.script).name
         self.first_output_pattern = str(rule.output[0])
+
+    def list_written_patterns(self) -> list[str]:
+        """Return the patterns of the outputs and logs, which Snakemake deletes before a job."""
+        return list(map(str, (*self._rule.output, *self._rule.log)))
 
     def get_settings(self, wildcards: Any) -> dict[str, Any]:
         """Evaluate the `settings` param, which is a dict or a function of the wildcards."""
@@ -138,24 +142,10 @@ class WorkflowAdapter:
 
 
 def replace_slurm_status_check() -> None:
-    """Make the Slurm plugin, if Snakemake has loaded it, use `get_job_status`.
+    """Make the Slurm plugin, if Snakemake has loaded it, use `check_active_jobs`.
 
     Its own check waits for ever on a job that Slurm has purged, and when `squeue` fails.
     """
-
-    async def check_active_jobs(executor: Any, active_jobs: list[Any]) -> AsyncIterator[Any]:
-        for job in active_jobs:
-            async with executor.status_rate_limiter:
-                status = get_job_status(job.external_jobid)
-            if status == "running":
-                yield job
-            elif status == "success":
-                executor.report_job_success(job)
-            else:
-                log_path = str(job.aux["slurm_logfile"])
-                message = f"Slurm job {job.external_jobid} failed. "
-                executor.report_job_error(job, msg=message, aux_logs=[log_path])
-
     if plugin := sys.modules.get("snakemake_executor_plugin_slurm"):
         plugin.Executor.check_active_jobs = check_active_jobs
 

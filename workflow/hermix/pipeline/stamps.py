@@ -6,9 +6,10 @@ Snakemake's own metadata. A result is current if its stamp matches the job's pre
 
 import json
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from hermix.io.files import write_bytes
+from hermix.pipeline.code_digest import compute_sha256
 from hermix.pipeline.dependencies import Dependencies, has_changed_dependency
 
 STAMP_DIRECTORY_NAME = ".stamps"
@@ -27,7 +28,8 @@ class Stamp(TypedDict):
 
     `sha256` is the digest of the output, and `inputs` has those of the job's inputs.
     `dependencies` is what the job's plugins used, or None if it had none. `user_files` has the
-    digest of each such file for this job and every job upstream of it.
+    digest of each such file for this job and every job upstream of it. A job with reads that could
+    not be observed has `run_id`, the only Snakemake run in which its output is current.
     """
 
     sha256: str
@@ -35,6 +37,7 @@ class Stamp(TypedDict):
     signature: JobSignature
     dependencies: Dependencies | None
     user_files: dict[str, str | None]
+    run_id: NotRequired[str]
 
 
 class StampStore:
@@ -62,10 +65,19 @@ class StampStore:
         """Write the stamp of `output` atomically."""
         write_bytes(self.get_stamp_path(output), json.dumps(stamp, sort_keys=True).encode())
 
-    def is_current(self, output: str | Path, signature: JobSignature) -> bool:
+    def is_unmodified(self, path: Path, sha256: str) -> bool:
+        """Return whether a job wrote `path` with the digest `sha256`, and it still has that one."""
+        stamp = None if path.is_symlink() else self.read_stamp(path)
+        return stamp is not None and stamp["sha256"] == sha256 == compute_sha256(path)
+
+    def is_current(self, output: str | Path, signature: JobSignature, run_id: str) -> bool:
         """Return whether `output` was computed with `signature` from current inputs and files."""
         stamp = self.read_stamp(output)
-        if stamp is None or stamp["signature"] != signature:
+        if (
+            stamp is None
+            or stamp["signature"] != signature
+            or stamp.get("run_id", run_id) != run_id
+        ):
             return False
         for path, sha256 in stamp["inputs"].items():
             if (input_stamp := self.read_stamp(path)) and input_stamp["sha256"] != sha256:

@@ -5,9 +5,11 @@ settings. The job resolves it.
 """
 
 import ast
+import glob
 import importlib.util
 import symtable
 import sys
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -15,7 +17,7 @@ from typing import NotRequired, TypedDict
 
 from hermix.io.files import FileError
 from hermix.pipeline import ROOT
-from hermix.pipeline.code_digest import compute_digest, parse_source
+from hermix.pipeline.code_digest import compute_digest, compute_sha256, parse_source
 
 _imports_by_directory: dict[Path, set[str]] = {}  # Of the plugins that this process has loaded.
 
@@ -35,6 +37,25 @@ def find_file(name: str, workflow_directory: Path) -> Path:
         if candidate.is_file():
             return candidate
     raise FileError(f"there is no file {name!r}")
+
+
+def list_input_files(patterns: Iterable[str], workflow_directory: Path) -> list[Path]:
+    """Return the files that `inputs` names: by path, by glob pattern, or by their directory."""
+    paths: set[Path] = set()
+    for pattern in patterns:
+        for path in (Path(pattern).expanduser(), workflow_directory / pattern):
+            names = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
+            if names:
+                break
+        else:
+            raise FileError(f"no file matches {pattern!r}")
+        paths.update(file for name in names for file in (Path(name), *Path(name).rglob("*")))
+    return sorted(path for path in paths if path.is_file() and "__pycache__" not in path.parts)
+
+
+def compute_inputs_digest(paths: Iterable[Path]) -> str:
+    """Digest the names and the bytes of several files."""
+    return compute_digest(ascii([(path.name, compute_sha256(path)) for path in paths]).encode())
 
 
 def has_global_name(path: Path, name: str) -> bool:

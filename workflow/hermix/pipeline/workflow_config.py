@@ -1,10 +1,12 @@
 """The validated config as the rules see it, and the signature of each job."""
 
 import base64
+import glob
 import json
 import os
 import re
 import sys
+import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +27,7 @@ from hermix.pipeline.code_digest import (
 from hermix.pipeline.config_layers import Config, merge_layers
 from hermix.pipeline.dependencies import get_version
 from hermix.pipeline.provenance import (
+    PROVENANCE_NAME,
     OutputStatus,
     build_provenance,
     read_provenance,
@@ -37,7 +40,13 @@ from hermix.pipeline.snakemake_adapter import (
     replace_slurm_status_check,
 )
 from hermix.pipeline.stamps import JobSignature, StampStore
-from hermix.pipeline.user_files import FileReference, find_file, has_global_name
+from hermix.pipeline.user_files import (
+    FileReference,
+    compute_inputs_digest,
+    find_file,
+    has_global_name,
+    list_input_files,
+)
 from hermix.settings.config import Settings, SettingsError
 
 if TYPE_CHECKING:
@@ -57,6 +66,7 @@ class _Submission(TypedDict):
 
     config: Config
     file_digests: dict[str, str]
+    run_id: str
     source_state: str
     scripts: dict[str, dict[str, Any]]
 
@@ -85,14 +95,19 @@ class WorkflowConfig:
                 # The files may be edited before the run ends.
                 self._config_digests = {p: compute_sha256(p) for p in self._workflow.config_files}
                 self._submission = _Submission(
-                    config=merged, file_digests={}, source_state=compute_source_state(), scripts={}
+                    config=merged,
+                    file_digests={},
+                    run_id=uuid.uuid4().hex,
+                    source_state=compute_source_state(),
+                    scripts={},
                 )
             else:
                 encoded = os.environ[self._variable_name]
                 self._submission = json.loads(zlib.decompress(base64.b64decode(encoded)))
             self.settings = Settings.parse_config(self._submission["config"])
         self._settings_by_key = self.settings.model_dump(
-            mode="json", exclude={"radar": {"clusters_per_job"}, "problems": {"trials_per_job"}}
+            mode="json",
+            exclude={"radar": {"clusters_per_job", "inputs"}, "problems": {"trials_per_job"}},
         )
 
     def select_settings(self, *keys: str) -> JobSettings:
@@ -136,6 +151,18 @@ class WorkflowConfig:
         reference["attribute"] = attribute
         return reference
 
+    def build_input_settings(self, key: str, patterns: tuple[str, ...] | None) -> JobSettings:
+        """Return `inputs`, with a digest of the files that `patterns` match, unless it is None."""
+        if patterns is None:
+            return {}
+        digests = self._submission["file_digests"]
+        if key not in digests:
+            with handle_config_error(key):
+                paths = list_input_files(patterns, self._workflow.directory)
+                digests[key] = compute_inputs_digest(paths)
+            self._user_file_paths += paths
+        return {"inputs": {"patterns": list(patterns), "digest": digests[key]}}
+
     def configure_rules(self) -> None:
         """Give each rule that has a `settings` param its log, environment and signature check."""
         self._rules = list(self._workflow.iterate_rules())
@@ -147,8 +174,29 @@ class WorkflowConfig:
         self._export_submission()
         self._workflow.export_variable(self._variable_name)
         if self._workflow.is_main_process:
+            with handle_config_error():
+                self._check_inputs_are_not_outputs()
             self._workflow.call_after_run(self._record_run)
             replace_slurm_status_check()
+
+    def _check_inputs_are_not_outputs(self) -> None:
+        """Raise FileError if a job could delete a user's file. Inodes see through any link."""
+        config_files = [
+            path
+            for path, sha256 in self._config_digests.items()
+            if not self._stamps.is_unmodified(path, sha256)
+        ]
+        inputs = {_get_inode(path): path for path in (*config_files, *self._user_file_paths)}
+        patterns = {pattern for rule in self._rules for pattern in rule.list_written_patterns()}
+        provenance_name = str(self.results_directory / PROVENANCE_NAME)
+        for pattern in sorted({*patterns, provenance_name}):
+            for name in glob.glob("*".join(map(glob.escape, re.split(r"{.*?}", pattern)))):  # noqa: PTH207
+                path = Path(name).exists() and inputs.get(_get_inode(Path(name)))
+                if path and (self._find_job(name) or name.endswith((".log", provenance_name))):
+                    raise FileError(
+                        f"the input {path} is also the output {name}, which a job may delete; "
+                        f"move it out of {Path(name).parent}"
+                    )
 
     def _export_submission(self) -> None:
         content = json.dumps(self._submission, default=str).encode()
@@ -174,8 +222,10 @@ class WorkflowConfig:
 
     def _is_job_current(self, rule: RuleAdapter, wildcards: Any) -> bool:
         signature = self._build_signature(rule, wildcards)
+        run_id = self._submission["run_id"]
         return all(
-            self._stamps.is_current(output, signature) for output in rule.list_outputs(wildcards)
+            self._stamps.is_current(output, signature, run_id)
+            for output in rule.list_outputs(wildcards)
         )
 
     def _find_job(self, path: str) -> tuple[RuleAdapter, Any] | None:
@@ -194,6 +244,7 @@ class WorkflowConfig:
         return {
             "signature": self._build_signature(rule, wildcards),
             "input_settings": input_settings,
+            "run_id": self._submission["run_id"],
             "script_name": rule.script_name,
             "source_state": self._submission["source_state"],
             "submitter_prefix": sys.prefix,
@@ -232,9 +283,8 @@ class WorkflowConfig:
             return []
         statuses = self._compute_output_statuses()
 
-        @cache
         def get_status(path: str) -> OutputStatus | None:
-            if path not in statuses and (self._stamps.read_stamp(path) or self._find_job(path)):
+            if path not in statuses and self._stamps.read_stamp(path):
                 return "current" if Path(path) in outputs else "unused"
             return statuses.get(path)
 
@@ -245,6 +295,11 @@ class WorkflowConfig:
         )
         write_provenance(directory, provenance)
         return list(iterate_summary_lines(directory, previous, provenance, outputs))
+
+
+def _get_inode(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
 
 @contextmanager

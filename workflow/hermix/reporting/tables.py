@@ -29,7 +29,8 @@ $body
 \end{tabular}
 \end{table}
 """)
-_LONG_LATEX = Template(r"""% Needs \usepackage{array,booktabs,longtable} and \usepackage[T1]{fontenc}.
+_LONG_LATEX = Template(r"""% Needs \usepackage{array,booktabs,longtable}
+% and \usepackage[T1]{fontenc}.
 {\footnotesize
 \begin{longtable}{$columns}
 \caption{$caption}\\

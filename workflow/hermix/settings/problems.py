@@ -51,6 +51,7 @@ class OwnProblem(Section):
     truth: Annotated[str, AfterValidator(_validate_truth)] | None = None
     sensor: Plugin | None = None
     tracker: Plugin | None = None
+    inputs: TupleOf[str] | None = None
     columns: TupleOf[str] = ()
     add_velocities: bool = False
     position: TupleOf[Annotated[Integer, Field(ge=0)]] = ()

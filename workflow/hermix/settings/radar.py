@@ -195,6 +195,15 @@ class Radar(Scenario):
     policies: NamedEntries[str] = declare_setting(
         {}, "Your own policies, each as name: path/to/file.py:function."
     )
+    inputs: TupleOf[str] | None = declare_setting(
+        None, "Files or glob patterns that a subprocess of your policies reads."
+    )
+
+    @model_validator(mode="after")
+    def _check_inputs(self) -> Self:
+        if self.inputs is not None and not self.policies:
+            raise ValueError("inputs applies only to your own policies, but policies is empty")
+        return self
 
     @field_validator("policies")
     @classmethod
