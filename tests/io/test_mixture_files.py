@@ -151,6 +151,7 @@ def test_mixture_files_of_format_version_1_open(suffix):
     ("g", "name", "message"),
     [
         (GaussianMixture.from_cholesky([1], [[0, 0]], [[[1, 0], [1, 1e-9]]]), "g.nc", "singular"),
+        (GaussianMixture.from_cholesky([1], [[0, 0]], [[[1, 0], [0.7, 1e-7]]]), "g.nc", "singular"),
         (GaussianMixture([1], np.zeros((0, 1, 1)), [[[1]]]), "g.json", "empty batch"),
     ],
 )

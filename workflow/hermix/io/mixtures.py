@@ -21,8 +21,10 @@ from hermix.integrations.xarray import (
 from hermix.io.files import FileError, StrPath, check_document_size, read_document, write_bytes
 from hermix.io.results import open_netcdf, read_netcdf, write_result
 from hermix.mixture.gaussian_mixture import GaussianMixture, validate_mixture
+from hermix.mixture.parameters import get_covariance
 
 _SUFFIXES = ".yaml", ".yml", ".json", ".nc"
+_FACTOR_TOLERANCE = 1e-6
 _MIN_TYPO_SIMILARITY = 0.85
 # YAML 1.1 readers, such as PyYAML, read 1e-05 as text and 1.0e-05 as a number.
 _MANTISSA_WITHOUT_POINT = re.compile(r"(?<![\d.])(\d)e")
@@ -110,7 +112,7 @@ def write_mixture(path: StrPath, g: GaussianMixture) -> None:
     FileError
         If the file cannot be written, or `read_mixture` would refuse it: over 2 MB of YAML or
         128 MB of JSON, an empty batch as text, or covariances that are too ill-conditioned to
-        factorise.
+        give back their Cholesky factors.
 
     Examples
     --------
@@ -121,7 +123,12 @@ def write_mixture(path: StrPath, g: GaussianMixture) -> None:
     """
     dataset = convert_mixture(validate_mixture("g", g))
     with _add_path_to_errors(path):
-        convert_dataset(dataset)  # Factors from `from_cholesky` may not survive as covariances.
+        restored = convert_dataset(dataset)
+    # Factors from `from_cholesky` may not survive as covariances.
+    if g.covariance_type in ("full", "tied"):
+        before, after = (get_covariance(m).factors.diagonal(0, -2, -1) for m in (g, restored))
+        if not np.allclose(after, before, rtol=_FACTOR_TOLERANCE, atol=0):
+            raise FileError(f"{path} cannot store covariances that are this close to singular")
     if _is_netcdf(path):
         write_result(path, dataset, {})
         return
