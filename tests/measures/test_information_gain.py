@@ -93,6 +93,22 @@ def test_gain_is_invariant_to_units(scale, dimension):
     assert_allclose(actual, expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize("is_function", [False, True])
+def test_gain_is_invariant_to_an_ill_conditioned_factor(is_function, is_shared):
+    means = np.random.default_rng(4).normal(size=(3, 2))
+    jacobian = np.array([[1, 1]]) * (1 if is_shared else np.reshape([1, 2, 3], (3, 1, 1)))
+
+    def estimate_gain(factor):
+        inverse = np.linalg.inv(factor)
+        belief = GaussianMixture.from_cholesky([1, 2, 3], means @ factor.T, [factor] * 3)
+        detection = (lambda states: states @ inverse[1] > 0) if is_function else [0.9, 0.1, 0.5]
+        return estimate_information_gain(belief, jacobian @ inverse, [[1]], detection, 3e-3).value
+
+    actual = estimate_gain(np.array([[1, 0], [0.7, 1e-8]]))
+    assert actual == pytest.approx(estimate_gain(np.eye(2)), abs=6e-3)
+
+
 def test_gain_is_independent_of_thread_count():
     rng = np.random.default_rng(3)
     arguments = GaussianMixture(*oracles.draw_mixture(rng, 8, 4, (3, 1))), np.eye(1, 4), [[1]]

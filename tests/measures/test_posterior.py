@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 import hermix
 import oracles
 from hermix import GaussianMixture, expected_posterior_entropy
+from hermix.measures import posterior
 
 STANDARD_NORMAL = GaussianMixture([1], [0], [1])
 LOG_2PI_E = np.log(2 * np.pi * np.e)
@@ -164,6 +165,21 @@ def test_measurement_of_many_states_gets_reachable_tolerance():
     assert actual == pytest.approx(measured + 296 * LOG_2PI_E / 2, abs=0.011)
 
 
+def test_large_fixed_rule_runs_in_interruptible_calls_with_the_same_value(monkeypatch):
+    belief, jacobians, noises, _, actions = draw_sensing_problem(12, 1)
+    arguments = GaussianMixture(*belief), jacobians, noises, actions
+    expected, slot_ranges = expected_posterior_entropy(*arguments, order=3), []
+
+    def record_slots(*arguments, kernel=posterior.accumulate_posterior_entropies):
+        slot_ranges.append(arguments[-2:])
+        return kernel(*arguments)
+
+    monkeypatch.setattr(posterior, "_MAX_CALL_TIME_NS", 9e4)
+    monkeypatch.setattr(posterior, "accumulate_posterior_entropies", record_slots)
+    np.testing.assert_array_equal(expected_posterior_entropy(*arguments, order=3), expected)
+    assert slot_ranges == [(0, 5), (5, 10), (10, 15), (15, 20), (20, 24)]
+
+
 def test_unreachable_tolerance_raises_with_estimate():
     belief, jacobians, noises, _, _ = draw_sensing_problem(3, 2)
     arguments = GaussianMixture(*belief), jacobians, noises
@@ -185,6 +201,9 @@ def test_unreachable_tolerance_raises_with_estimate():
         ({"predicted": [[0, 0]]}, "predicted must have shape"),
         ({"tol": 0}, "tol"),
         ({"order": 0}, "order"),
+        ({"tol": 1e-9, "telescoped": False}, "fixed rule, which has no tol"),
+        ({"tol": 1e-3, "order": 3}, "fixed rule, which has no tol"),
+        ({"max_evaluations": 1e9, "measurement_order": 3}, "no tol or max_evaluations"),
         ({"belief": np.eye(2)}, "belief must be"),
     ],
 )

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermix._parallel import run_parallel
+from hermix._progress import iterate_blocks
 from hermix._typing import Array, Shape
 from hermix._validation import (
     broadcast_shapes,
@@ -42,6 +43,7 @@ _DEFAULT_ORDER = 3
 _MAX_ELEMENT_COUNT = 30_000_000  # In the posteriors of one action.
 _MAX_NODE_COUNT = 2**18
 _DENSITY_TIME_NS = 0.6
+_MAX_CALL_TIME_NS = 1e8  # Of one action's terms in a kernel call, during which Ctrl-C is ignored.
 _CORE_AXIS_COUNTS = 0, 1, 2, 2, 1, 2  # Of each field of a ModelBatch.
 
 
@@ -50,11 +52,11 @@ def expected_posterior_entropy(
     jacobian: ArrayLike,
     noise: ArrayLike,
     detection_probability: ArrayLike = 1.0,
-    tol: float = 1e-3,
+    tol: float | None = None,
     *,
     predicted: ArrayLike | None = None,
     coordinates: Sequence[int] | None = None,
-    max_evaluations: float = MAX_EVALUATIONS,
+    max_evaluations: float | None = None,
     order: int | None = None,
     measurement_order: int | None = None,
     telescoped: bool | None = None,
@@ -74,19 +76,19 @@ def expected_posterior_entropy(
     noise : array_like, shape (m, m) or (..., K, m, m)
         The covariance of the measurement noise.
     detection_probability : float or array_like, shape (..., K)
-    tol : float
-        The absolute error allowed, in nats.
+    tol : float, optional
+        The absolute error allowed, in nats; 1e-3 if omitted.
     predicted : array_like, shape (..., K, m), optional
         Each hypothesis's mean measurement, for a linearised sensor. By default, jacobian · μ.
     coordinates : sequence of int, optional
         The states whose marginal entropy is computed. By default, all.
-    max_evaluations : float
+    max_evaluations : float, optional
         The approximate limit on component densities evaluated for one action.
     order, measurement_order : int, optional
         Gauss–Hermite nodes per axis, for each entropy and for the average over z (3 if omitted).
     telescoped : bool, optional
         Whether each entropy uses the telescoped form instead of the paper's. Passing this or
-        either order selects the paper's nested fixed rule, which ignores `tol`.
+        either order selects the paper's nested fixed rule, which takes no `tol` or `max_evaluations`.
 
     Returns
     -------
@@ -118,14 +120,22 @@ def expected_posterior_entropy(
             "accepts a function of the state"
         )
     detection = validate_detection(detection_probability, sensor)
-    tol, max_evaluations = validate_budget(tol, max_evaluations)
     listed = range(belief.dimension) if coordinates is None else coordinates
     axes = validate_coordinates(listed, belief.dimension)
     if order is None and measurement_order is None and telescoped is None:
+        tol, max_evaluations = validate_budget(
+            1e-3 if tol is None else tol,
+            MAX_EVALUATIONS if max_evaluations is None else max_evaluations,
+        )
         total = integrate_posterior_entropy(
             belief, sensor, detection, axes=axes, tol=tol, max_evaluations=max_evaluations
         )
         return check_tolerance(total, tol).value
+    if tol is not None or max_evaluations is not None:
+        raise ValueError(
+            "order, measurement_order and telescoped select a fixed rule, which has no tol or "
+            "max_evaluations; omit either the first three or the last two"
+        )
     evaluator = PosteriorEntropyEvaluator(
         axes,
         measurement_dimension=sensor.noise.shape[-1],
@@ -204,13 +214,8 @@ class PosteriorEntropyEvaluator:
         telescoped: bool = False,
     ) -> None:
         validate_integer("measurement_order", measurement_order, minimum=1, maximum=MAX_ORDER)
-        rules = (
-            (TensorRule(order), len(coordinates)),
-            (
-                TensorRule(measurement_order),
-                measurement_dimension,
-            ),
-        )
+        dimensions = len(coordinates), measurement_dimension
+        rules = list(zip(map(TensorRule, (order, measurement_order)), dimensions, strict=True))
         node_count, measurement_count = (rule.size(dimension) for rule, dimension in rules)
         outcome_count = 1 + component_count * measurement_count
         posterior_length = outcome_count * get_row_length(len(coordinates))
@@ -222,7 +227,8 @@ class PosteriorEntropyEvaluator:
                 f"{_MAX_NODE_COUNT}, {_MAX_NODE_COUNT} and {_MAX_ELEMENT_COUNT}. Reduce either "
                 f"order or len(coordinates), or omit the orders and use tol."
             )
-        self._action_time_ns = outcome_count * node_count * component_count * _DENSITY_TIME_NS
+        self._slot_count = component_count * -(-outcome_count // LANE_COUNT)
+        self._slot_time_ns = LANE_COUNT * node_count * component_count * _DENSITY_TIME_NS
         entropy_nodes, measurement_nodes = (
             np.column_stack(rule.nodes_and_weights(dimension)).copy() for rule, dimension in rules
         )
@@ -246,17 +252,19 @@ class PosteriorEntropyEvaluator:
         indices = np.arange(math.prod(model_shape)).reshape(model_shape)
         indices = flatten_batch_axes(indices, batch_shape, 0)
         detection = flatten_batch_axes(detection_probability, action_shape, 0)
-        out = np.zeros(len(indices))
+        out, kernel = np.zeros(len(indices)), accumulate_posterior_entropies
         arguments = models, self._rule, indices, detection.reshape(-1, component_count), out
-        time_ns = len(out) * self._action_time_ns
-        failure = max(run_parallel(accumulate_posterior_entropies, len(out), time_ns, *arguments))
-        if failure >= 0:
-            name = format_element_name("the action", np.unravel_index(failure, batch_shape))
-            raise ValueError(
-                f"the fixed rule's Kalman update is ill-conditioned for {name}: a squared Cholesky "
-                f"pivot is below 1e-13 of its variance. Reduce belief.covariances, increase noise, "
-                f"or omit order, measurement_order and telescoped."
-            )
+        block_size = math.ceil(_MAX_CALL_TIME_NS / self._slot_time_ns)
+        for slots in iterate_blocks(self._slot_count, block_size):
+            time_ns = len(out) * (slots.stop - slots.start) * self._slot_time_ns
+            results = run_parallel(kernel, len(out), time_ns, *arguments, slots.start, slots.stop)
+            if (failure := max(results)) >= 0:
+                name = format_element_name("the action", np.unravel_index(failure, batch_shape))
+                raise ValueError(
+                    f"the fixed rule's Kalman update is ill-conditioned for {name}: a squared "
+                    f"Cholesky pivot is below 1e-13 of its variance. Reduce belief.covariances, "
+                    f"increase noise, or omit order, measurement_order and telescoped."
+                )
         return out.reshape(batch_shape)[()]
 
 

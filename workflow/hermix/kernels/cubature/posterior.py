@@ -259,8 +259,12 @@ def accumulate_posterior_entropies(
     model_indices: Array,
     detection: Array,
     out: Array,
+    first_slot: int,
+    stop_slot: int,
 ) -> int:
-    """Add the expected posterior entropy of each action into `out`.
+    """Add the terms of a range of slots to each action's expected posterior entropy in `out`.
+
+    A slot is one component of the posteriors of LANE_COUNT outcomes.
 
     Action e has model `model_indices[e]` and probabilities `detection[e]`. Consecutive actions of
     one model share their Kalman updates and densities. Return the first action whose update is
@@ -285,7 +289,7 @@ def accumulate_posterior_entropies(
         if not _fill_posteriors(models, b, rule, posterior_tile, attribute_tile, order):
             return start
         prior_weights = models.weights[b]
-        for slot in range(slot_count):
+        for slot in range(first_slot, stop_slot):
             k = slot % component_count
             component, first = posteriors[slot], slot - k
             neighbours = posteriors[first : first + (k if telescoped else component_count)]
@@ -297,7 +301,7 @@ def accumulate_posterior_entropies(
             max_factors = _MAX_FACTORS if is_greater_in_all_lanes(min_ratio, _MIN_RATIO) else 1
             for e in range(start, end):
                 row = weights[e - start]
-                if k == 0:
+                if k == 0 or slot == first_slot:
                     row[-1] = _compute_posterior_weights(
                         prior_weights, detection[e], order, attributes[:, first:], row[:-1]
                     )
