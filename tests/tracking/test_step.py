@@ -45,7 +45,9 @@ def test_objective_sums_targets_and_adds_cost():
     parts = [
         EntropyChange().evaluate_actions(BeamSensor(), step.belief[:, i], actions) for i in range(4)
     ]
-    assert_allclose(step.objective(actions), sum(parts) + 2 * actions[..., 0])
+    without_cost = create_first_step(create_problem(4, 2)).objective(actions)
+    assert_allclose(step.objective(actions), without_cost + 2 * actions[..., 0])
+    assert_allclose(without_cost, sum(parts), rtol=0.05)  # The targets share one allowed error.
 
 
 def test_nested_evaluations_are_counted():

@@ -88,7 +88,7 @@ def expected_posterior_entropy(
         Gauss–Hermite nodes per axis, for each entropy and for the average over z (3 if omitted).
     telescoped : bool, optional
         Whether each entropy uses the telescoped form instead of the paper's. Passing this or
-        either order selects the paper's nested fixed rule, which takes no `tol` or `max_evaluations`.
+        either order selects the paper's nested fixed rule, which has no `tol` or budget.
 
     Returns
     -------

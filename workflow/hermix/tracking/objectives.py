@@ -1,28 +1,21 @@
 """The objectives that a problem can give its policies. Each is in nats, and is minimised."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
+from hermix._progress import iterate_blocks
 from hermix._typing import Array
-from hermix.cubature.fixed.gauss_hermite import quadrature_entropy
-from hermix.cubature.fixed.rules import SobolRule, TensorRule
 from hermix.measures.posterior import ModelBatch, PosteriorEntropyEvaluator
-from hermix.mixture.gaussian_mixture import GaussianMixture, validate_coordinates
-from hermix.tracking.measurement import (
-    MeasurementMoments,
-    compute_measurement_moments,
-    iterate_chunks,
-)
-from hermix.tracking.nodes import MIN_PROBABILITY
+from hermix.mixture.gaussian_mixture import GaussianMixture
+from hermix.mixture.validation import validate_coordinates
+from hermix.tracking.gain import compute_information_gain
 from hermix.tracking.protocols import SensorModel
+from hermix.tracking.screening import ScreenedBelief
 
-# The rule for the measurement's entropy, by its dimension m.
-_TENSOR_RULES = {1: TensorRule(7), 2: TensorRule(3), 3: TensorRule(3), 4: TensorRule(3)}
-_SOBOL_RULE = SobolRule(128)
+_MAX_PAIR_COUNT = 2**16  # Of components and actions in one pass, which bounds its memory.
 
 _create_evaluator = lru_cache(maxsize=16)(PosteriorEntropyEvaluator)
 
@@ -31,51 +24,25 @@ _create_evaluator = lru_cache(maxsize=16)(PosteriorEntropyEvaluator)
 class EntropyChange:
     """The expected change in the belief's entropy: the information gain, negated.
 
-    The gain is the entropy of the outcome minus its entropy given the state, so its cost does not
-    grow exponentially with the state dimension. The detection probability varies within each
-    component, whose measurement given a detection is matched by one Gaussian. The noise is taken
-    at the component's mean, and false alarms are ignored. The rules are fixed, so that the value
-    is fast and repeatable; `hermix.estimate_information_gain` has error control.
+    The detection probability varies within each component. The value is repeatable, and within 5%
+    or 0.003 nats for a field of view down to a twentieth of the belief's width. The noise is taken
+    at each component's mean, and false alarms are ignored. `hermix.estimate_information_gain`
+    computes the same gain to a tolerance, for a linear sensor.
     """
 
     def evaluate_actions(
         self, sensor: SensorModel, belief: GaussianMixture, sensor_states: Array
     ) -> Array:
         """Return shape (tracks, actions), for `sensor_states` of shape (tracks, actions, s)."""
+        return self.evaluate_screened(ScreenedBelief(sensor, belief), sensor_states)
+
+    def evaluate_screened(self, belief: ScreenedBelief, sensor_states: Array) -> Array:
+        """Do the same for a belief that is set up once for many calls, as `Step` does."""
         values = np.empty(sensor_states.shape[:2])
-        for chunk in iterate_chunks(belief, sensor_states):
-            moments = compute_measurement_moments(sensor, belief, sensor_states, chunk)
-            values[chunk] = -_compute_information_gain(belief.weights[chunk, None], moments)
+        block_size = max(_MAX_PAIR_COUNT // len(belief.weights), 1)
+        for actions in iterate_blocks(values.shape[1], block_size):
+            values[:, actions] = -compute_information_gain(belief, sensor_states[:, actions])
         return values
-
-
-def _compute_information_gain(weights: Array, moments: MeasurementMoments) -> Array:
-    """Return I(state; detected) + P(detected) · I(state; measurement | detected)."""
-    detection_weights = weights * moments.detection_probabilities
-    probability = detection_weights.sum(axis=-1)
-    # Single precision is 4x faster here, and its error is far below that of the nodes.
-    node_entropies = _compute_binary_entropy(moments.node_probabilities.astype(np.float32))
-    conditional_entropy = (weights * node_entropies.mean(axis=-1)).sum(axis=-1)
-    detection_gain = _compute_binary_entropy(probability) - conditional_entropy
-    dimension = moments.offsets.shape[-1]
-    measurement_entropy = quadrature_entropy(
-        GaussianMixture(
-            detection_weights, moments.offsets, moments.covariances + moments.noise_covariances
-        ),
-        _TENSOR_RULES.get(dimension, _SOBOL_RULE),
-        telescoped=True,
-    )
-    log_determinants = np.linalg.slogdet(2 * math.pi * math.e * moments.noise_covariances)[1]
-    noise_entropy = (detection_weights * log_determinants).sum(axis=-1) / 2
-    return detection_gain + probability * measurement_entropy - noise_entropy
-
-
-def _compute_binary_entropy(probabilities: Array) -> Array:
-    complements = np.abs(1 - probabilities)  # Rounding can take a sum of probabilities above 1.
-    return -(
-        probabilities * np.log(probabilities + MIN_PROBABILITY)
-        + complements * np.log(complements + MIN_PROBABILITY)
-    )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """One planning step, as a policy sees it: the belief, the objective and the lookahead."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from hermix.tracking.measurement import (
     compute_measurement_moments,
     evaluate_measurements,
 )
+from hermix.tracking.objectives import EntropyChange
 from hermix.tracking.pointing import (
     advance_uncontrolled_state,
     apply_actions,
@@ -22,6 +24,7 @@ from hermix.tracking.pointing import (
 )
 from hermix.tracking.problem import Problem
 from hermix.tracking.protocols import SensorModel
+from hermix.tracking.screening import ScreenedBelief
 from hermix.tracking.validation import (
     call_method,
     format_method_name,
@@ -303,11 +306,31 @@ class Step:
 
     def _evaluate_objective(self, actions: Array) -> Array:
         sensor, sensor_states = self.problem.sensor, self._apply_action(actions)
-        values = self.problem.objective.evaluate_actions(
-            sensor, self._tracks, self._expand_to_tracks(sensor_states)
-        )
+        objective, track_states = self.problem.objective, self._expand_to_tracks(sensor_states)
+        if type(objective) is EntropyChange:
+            values = objective.evaluate_screened(self._screened_belief, track_states)
+        else:
+            values = objective.evaluate_actions(sensor, self._tracks, track_states)
         values = values[self._track_indices].sum(axis=1) if self._state.target_shape else values
         return values + call_method(sensor, "compute_cost", (sensor_states,), ())
+
+    @cached_property
+    def _screened_belief(self) -> ScreenedBelief:
+        """The belief, with the sensor's field of view measured at each component."""
+        shape, dimension = self._tracks.weights.shape, len(self.lower)
+        if self.can_point:  # Each axis also takes both bounds, in case it narrows the field.
+            actions = self.hypotheses.reshape(len(self.random), -1, 1, dimension)
+            actions = actions.repeat(1 + 2 * dimension, axis=2)
+            axes = np.tile(np.arange(dimension), 2)
+            actions[:, :, 1 + np.arange(len(axes)), axes] = np.concatenate(self.problem.bounds)
+        else:
+            centre = np.mean(self.problem.bounds, axis=0)
+            actions = np.tile(centre, (1, self.belief.weights[0].size, 1, 1))
+        probes = self._apply_action(actions.reshape(len(actions), -1, dimension))
+        probes = probes.reshape(*shape, actions.shape[2], -1)
+        return ScreenedBelief(
+            self.problem.sensor, self._tracks, probes, shape[0] // len(self.random)
+        )
 
     def _reshape_sensor_states(self, array: Array) -> Array:
         """Give the sensor states as many leading axes as `array` has."""
