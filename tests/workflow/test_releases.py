@@ -1,14 +1,25 @@
-"""Programs that follow the manual of release 0.1.0. Its config and results have other tests."""
+"""Programs, configs, mixture files and results of earlier releases."""
 
 import doctest
 import inspect
+import shutil
+import sys
 from operator import attrgetter
+from pathlib import Path
 
+import numpy as np
 import pytest
 import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
 
 import hermix
-from workflow_runner import RELEASE_0_1_0
+from hermix.io.files import read_document
+from hermix.io.mixtures import read_mixture
+from hermix.io.results import read_result
+from hermix.settings.config import Settings
+from workflow_runner import RELEASE_0_1_0, WorkflowRunner, run_command
+
+RELEASE_0_2_0 = RELEASE_0_1_0.with_name("release_0_2_0")
 
 # These print values that were wrong in 0.1.0, or that depend on such values. They must still run.
 CORRECTED_EXAMPLES = (
@@ -55,14 +66,63 @@ MEMBERS_BY_EXPRESSION = {
 }
 
 
-def test_examples_print_their_documented_output():
-    text = (RELEASE_0_1_0 / "examples.txt").read_text("utf-8")
-    test = doctest.DocTestParser().get_doctest(text, {}, "examples", None, 0)
-    for example in test.examples:
+# These import JAX or Stone Soup, which takes several seconds.
+LONG_EXAMPLES = "gradients", "stonesoup"
+EXAMPLE_FILES = [RELEASE_0_1_0 / "examples.txt", *sorted(RELEASE_0_2_0.glob("examples/*.txt"))]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.long] * (path.stem in LONG_EXAMPLES))
+        for path in EXAMPLE_FILES
+    ],
+)
+def test_examples_print_their_documented_output(path):
+    text = path.read_text("utf-8")
+    test = doctest.DocTestParser().get_doctest(text, {}, path.stem, None, 0)
+    for example in test.examples if path.parent == RELEASE_0_1_0 else ():
         if any(fragment in example.source for fragment in CORRECTED_EXAMPLES):
             example.want, example.options = "...\n", {doctest.ELLIPSIS: True}
-    results = doctest.DocTestRunner().run(test)
+    results = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test)
     assert (results.failed, results.attempted) == (0, text.count(">>> "))
+
+
+@pytest.mark.parametrize("suffix", ["yaml", "json", "nc"])
+def test_release_0_2_0_mixture_file_opens(suffix):
+    mixture = read_mixture(RELEASE_0_2_0 / f"mixture.{suffix}")
+    assert mixture.covariance_type == "diag"
+    assert_allclose(mixture.weights, [0.25, 0.75])
+    assert_allclose(mixture.means, [[0, 1], [2, -1]])
+    assert_allclose(mixture.covariances, [np.diag([1, 4]), np.diag([0.5, 2])])
+
+
+def test_release_0_2_0_default_config_keeps_its_values():
+    config = read_document(RELEASE_0_2_0 / "default_config.yaml")
+    settings = Settings.parse_config(config)
+    assert (settings.radar, settings.problems.trials) == (Settings().radar, 100)
+
+
+def test_release_0_2_0_study_is_compared_and_rebuilt(tmp_path):
+    shutil.copytree(RELEASE_0_2_0, tmp_path, dirs_exist_ok=True)
+    runner = WorkflowRunner(tmp_path)
+    shutil.copy(RELEASE_0_2_0 / "config.yaml", runner.config)
+    assert runner.run_jobs("results/problems/camera.nc")["compare_policies"] == 1
+    old, new = (read_result(d / "results/problems/camera.nc") for d in (RELEASE_0_2_0, tmp_path))
+    assert old.hermix_version == "0.2.0"
+    assert {name: new[name].dims for name in old.variables} == {
+        name: variable.dims for name, variable in old.variables.items()
+    }
+    # The random streams are unchanged.
+    assert_array_equal(new.u.sel(policy="random"), old.u.sel(policy="random"))
+    assert_array_equal(new.truth, old.truth)
+    output = run_command(
+        Path(sys.executable).with_name("hermix"),
+        "compare",
+        RELEASE_0_2_0 / "results",
+        runner.results,
+    )
+    assert "problems/camera.nc" in output.stdout
 
 
 @pytest.mark.parametrize(("name", "parameters"), PARAMETERS_BY_NAME.items())
