@@ -1,27 +1,38 @@
 """Experiments: tuning, common random numbers, verdicts, and the built-in problems' models."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import batched
 
 import numpy as np
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import hermix
 from hermix.problems import bearing_only, multi_target, search
 from hermix.problems.catalogue import EXPERIMENTS, assemble_experiment
 from hermix.problems.experiment import TunedPolicy
+from hermix.problems.general_policies import list_general_policies
+from hermix.reporting.animation import build_animation
 from hermix.reporting.figures.problems import plot_problem_errors, plot_problem_trial
-from hermix.reporting.problems import build_problem_tables
+from hermix.reporting.problems import build_problem_tables, render_problem_page
 from hermix.settings.config import Settings, SettingsError
-from hermix.settings.problems import BUILT_IN_PROBLEMS
+from hermix.settings.problems import BUILT_IN_PROBLEMS, PLANNING_POLICIES, Problems
 from hermix.settings.studies import Bootstrap
-from hermix.studies.problems.comparison import assign_verdicts, compare_policies
+from hermix.studies.problems.comparison import compare_policies
+from hermix.studies.problems.diagnostics import explain_missing_detections
 from hermix.studies.problems.results import merge_batches
 from hermix.studies.problems.trials import list_group_policies, simulate_experiment
-from hermix.studies.problems.tuning import rank_variants, select_best_variants, tune_policies
-from hermix.tracking import Metric, simulate_trials
+from hermix.studies.problems.tuning import (
+    check_tuning_budget,
+    rank_variants,
+    select_best_variants,
+    tune_policies,
+)
+from hermix.studies.statistics.paired import assign_verdicts, estimate_required_trials
+from hermix.tracking import GaussianSumTracker, Metric, simulate_trials
 from hermix.tracking.policies import select_predicted_action
 from hermix.tracking.recorded_truth import RecordedTruth
 from sensing_models import (
@@ -39,21 +50,25 @@ def select_offset_action(step, offset):
 
 def run_experiment(experiment, trial_count, tuning_trial_count=1, metrics=None, batch_size=100):
     """Do what the workflow's tuning, trial and merging jobs do."""
-    tuning, batches = [], []
+    tuning, batches, simulate = [], [], partial(simulate_experiment, experiment)
     for group in ("built-in", *experiment.policies):
         policies = list_group_policies(experiment, group)
-        tuning.append(tune_policies(experiment, policies, 0, range(1, tuning_trial_count + 1)))
+        tuning.append(tune_policies(simulate, policies, 0, range(1, tuning_trial_count + 1)))
         variants = select_best_variants(policies, rank_variants(tuning[-1:]))
         for trials in batched(range(1, trial_count + 1), batch_size, strict=False):
             batches.append(simulate_experiment(experiment, variants, 0, trials))
     return merge_batches(batches, metrics or {}).assign(rank_variants(tuning))
 
 
+def create_own_experiment(truth=None, tracker=None, **options):
+    truth, tracker = truth or RandomWalk(1, revisit_count=12), tracker or create_kalman_filter(1)
+    models = {"truth": truth, "sensor": BeamSensor, "tracker": tracker}
+    return assemble_experiment(None, models, **options)
+
+
 def run_own_experiment(trial_count=30, metrics=None, batch_size=100, **options):
-    truth = RandomWalk(1, revisit_count=12)
-    models = {"truth": truth, "sensor": BeamSensor, "tracker": create_kalman_filter(1)}
-    experiment = assemble_experiment(None, models, **options)
-    return run_experiment(experiment, trial_count, 30, metrics, batch_size)
+    experiment = create_own_experiment(**options)
+    return run_experiment(experiment, trial_count, trial_count, metrics, batch_size)
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +77,7 @@ def result():
         policies={"tuned": TunedPolicy(select_offset_action, {"offset": [4, 0, -5]})},
         metrics={"hits": Metric(lambda r: r["detected"].sum(axis=(1, 2)), "hits", better="higher")},
     )
-    return compare_policies(trials, 0, Bootstrap(resamples=500))
+    return compare_policies(trials, 0, Bootstrap(resamples=500), ["tuned"])
 
 
 def test_tuning_selects_best_variant_on_other_trials(result):
@@ -79,19 +94,112 @@ def test_metrics_follow_from_records(result):
 
 
 def test_entropy_wins_against_random_pointing(result):
-    verdicts = result.verdict.isel(comparison=result.reference == "random").squeeze()
+    is_selected = (result.contender == "entropy") & (result.reference == "random")
+    verdicts = result.verdict.isel(comparison=is_selected).squeeze()
     actual = verdicts.sel(metric=["mean_error", "hits", "median_nees"]).values.tolist()
     assert actual == ["wins", "wins", ""]
 
 
-def test_verdicts_follow_interval_and_direction():
-    intervals = np.array([[[-2, -3, -1]], [[2, 1, 3]], [[0, 0, 0]], [[1, np.nan, np.nan]]])
-    assert assign_verdicts(intervals, np.array(["lower", "higher"])).tolist() == [
-        ["wins", "loses"],
-        ["loses", "wins"],
-        ["ties", "ties"],
-        ["unresolved", "unresolved"],
+@pytest.mark.parametrize(
+    ("interval", "expected"),
+    [
+        ([-2, -3, -1], ["wins", "loses"]),
+        ([2, 1, 3], ["loses", "wins"]),
+        ([0, 0, 0], ["equivalent"] * 2),
+        ([0, -5, 5], ["equivalent"] * 2),
+        ([2, -1, 5.1], ["unresolved"] * 2),
+        ([-2, -5.1, 1], ["unresolved"] * 2),
+        ([1, np.nan, np.nan], ["unresolved"] * 2),
+    ],
+)
+def test_verdicts_follow_interval_direction_and_margin(interval, expected):
+    better, reference_mean = np.array(["lower", "higher"]), np.array(-100)
+    assert assign_verdicts(np.array([interval]), better, reference_mean).tolist() == expected
+
+
+def test_required_trials_make_a_normal_interval_exclude_zero():
+    means, deviation = np.array([-0.3, 0.11, 0]), 2
+    radius = 1.96 * deviation / 50**0.5
+    counts = estimate_required_trials(means[:, None] + [0, -radius, radius], np.array(50))
+    assert_array_equal(counts, [171, 1270, np.nan])  # The ceiling of (1.96 · 2 / mean)².
+
+
+def test_summary_uses_tuning_scores_and_own_baselines(result):
+    def list_summary_rows(trials, own_policies):
+        compared = compare_policies(trials, 0, Bootstrap(resamples=100), own_policies)
+        return [tuple(row[1:4]) for row in build_problem_tables({"own": compared})[0].rows]
+
+    trials = result.drop_dims(["comparison", "statistic"])
+    assert list_summary_rows(trials, ["tuned", "random"])[-1] == ("your policy", "tuned", "random")
+    assert list_summary_rows(trials, ["tuned"])[0][::2] == ("selected policy", "predicted")
+    # Reversing the tuning scores selects another baseline, although it loses the reported trials.
+    trials = trials.assign(variant_rank=-trials.variant_rank)
+    assert list_summary_rows(trials, ["tuned"])[-1] == ("your policy", "tuned", "random")
+
+
+def test_planning_policy_is_compared_on_its_own_trials():
+    experiment = create_own_experiment()
+    names = "entropy", PLANNING_POLICIES[0], "random"
+    simulate = partial(simulate_experiment, experiment)
+    policies = dict(
+        zip(names, [select_predicted_action, *[experiment.baselines["random"]] * 2], strict=True)
+    )
+    batches = [
+        simulate([(name, policies[name]) for name in group], 0, range(1, count + 1))
+        for group, count in [(names[::2], 30), (names[1:2], 20)]
     ]
+    ranking = rank_variants([tune_policies(simulate, policies, 0, [1, 2, 3])])
+    result = compare_policies(merge_batches(batches, {}).assign(ranking), 0, Bootstrap())
+    main = result.isel(metric=0, comparison=result.question == "planning ahead").squeeze()
+    values = main.metric_value[:20]
+    differences = values.sel(policy=names[1]) - values.sel(policy="entropy")
+    assert main.trial_count == 20
+    expected = stats.ttest_1samp(differences, 0).confidence_interval()
+    assert_allclose(main.difference, [differences.mean(), *expected], rtol=0.15)
+
+
+@pytest.mark.parametrize("name", BUILT_IN_PROBLEMS)
+def test_built_in_policies_share_one_tuning_budget(name):
+    experiment, budget = EXPERIMENTS[name](), Problems().tuning_variants
+    check_tuning_budget({**list_general_policies(experiment), **experiment.baselines}, budget)
+    with pytest.raises(ValueError, match=r"'mine'.*problems\.tuning_variants; its grid has 21"):
+        check_tuning_budget({"mine": TunedPolicy(print, {"gain": range(21)})}, budget)
+
+
+def test_animation_shows_the_first_trials_belief_and_footprint(result):
+    animation, trial = build_animation(result), result.isel(trial=0, target=0, state=0, axis=0)
+    assert animation["labels"] == ["revisit", "state coordinate 0"]
+    assert_allclose(np.array(animation["truth"])[:, 0].T, [result.revisit, trial.truth], 1e-7)
+    for frames in animation["policies"]:
+        records = trial.sel(policy=frames["name"])
+        weights, _, means, *_ = np.array(frames["beliefs"])[:, 0].T
+        assert_allclose((weights * means).sum(axis=0), records.estimate, rtol=1e-6)
+        positions = np.linspace(*records.footprint_corner.values[:, :, 1].T, 32, axis=1)
+        expected = 0.9 * np.exp(-0.5 * (positions - records.u.values[:, None]) ** 2)
+        assert_allclose(records.footprint[:, 0], expected, atol=1e-6)
+
+
+def render_test_page(result):
+    settings = Problems().model_dump() | {"seed": 0, "bootstrap": Bootstrap().model_dump()}
+    figures = "problem_trial", "problem_errors"
+    settings["captions"] = dict.fromkeys(figures, "")
+    return render_problem_page(settings, {"own": result}, {f"{f}_own": b"" for f in figures})
+
+
+def test_page_starts_with_notice_if_recording_is_outside_the_box(result):
+    truth = RecordedTruth(np.full((1, 3, 1, 1), 500.0))
+    trials = run_experiment(create_own_experiment(truth=truth), 2)
+    page = render_test_page(compare_policies(trials, 0, Bootstrap(resamples=100)))
+    first_paragraph = page[page.index("<p>") : page.index("</p>")]
+    assert "own: no policy detected anything" in first_paragraph
+    assert "needs 500 on action axis 0, which runs from -8 to 8" in first_paragraph
+    assert "no policy detected" not in render_test_page(result)
+
+
+def test_missing_detections_are_attributed_to_a_wrong_prior():
+    tracker = GaussianSumTracker(np.eye(1), np.eye(1), hermix.GaussianMixture([1], [900], [1]))
+    problem = create_own_experiment(tracker=tracker).problem
+    assert "prior covers" in explain_missing_detections(problem, draw_test_trials(problem))
 
 
 def test_results_do_not_depend_on_threads_batches_or_other_policies(result):
@@ -101,9 +209,8 @@ def test_results_do_not_depend_on_threads_batches_or_other_policies(result):
 
 
 def test_tables_and_figures_show_one_dimensional_problem(result):
-    summary, metrics, *_ = build_problem_tables({"own": result})
-    assert summary.rows[0][3] == "predicted"
-    assert_allclose(metrics.rows[0][1].value, result.metric_value[:, 0, 0].mean())
+    _, metrics, *_ = build_problem_tables({"own": result})
+    assert_allclose(metrics.rows[0][2].value, result.metric_value[:, 0, 0].mean())
     truth_line = plot_problem_trial(result).axes[0].lines[1]
     assert_array_equal(truth_line.get_ydata(), result.truth[0].squeeze())
     assert len(plot_problem_errors(result).axes[0].lines) == result.sizes["policy"]
@@ -130,6 +237,7 @@ def test_invalid_experiment_is_refused(options, message):
         ({"sensor": "a.py:b"}, "needs truth and tracker, or a base"),
         ({"base": "search", "sensor": "a.py"}, "sensor: should be path/to/file.py:name"),
         ({"base": "search", "truth": "a.csv"}, "needs columns"),
+        ({"base": "search", "baselines": {"a": "a.py:b"}, "policies": {"a": "a.py:b"}}, "both"),
         ({"base": "search", "censor": "a.py:b"}, "did you mean 'sensor'"),
         ({"base": "search", "policies": {"entropy": "a.py:b"}}, "'entropy' is built in"),
     ],

@@ -52,7 +52,7 @@ def test_own_problem_gets_page_and_exact_reruns(tmp_path):
     (tmp_path / "policy.py").write_text("def point(step):\n    return step.predicted\n")
     replace_text(runner.config, "  trials: 2", "  trials: 3")
     replace_text(
-        runner.config, "metrics: {worst", "policies: {own: policy.py:point}\n      metrics: {max"
+        runner.config, "metrics: {worst", "baselines: {own: policy.py:point}\n      metrics: {max"
     )
     expected_jobs = {"tune_policies": 1, "simulate_problem": 3, "compare_policies": 1}
     assert runner.run_jobs(target) == expected_jobs

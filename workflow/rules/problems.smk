@@ -90,8 +90,7 @@ rule render_problem_page:
         ),
     localrule: True
     params:
-        settings=workflow_config.select_settings("seed", "bootstrap")
-        | workflow_config.settings.problems.model_dump(include={"trials", "tuning_trials"})
+        settings=problem_plan.get_shared_settings()
         | {"names": problem_plan.names, "captions": read_captions(*PROBLEM_FIGURES)},
     script:
         "../scripts/render_problem_page.py"

@@ -1,21 +1,30 @@
 """What the tuning and trial jobs of a sensing problem share."""
 
+from functools import partial
 from typing import Any
 
 from _job import Job
 
 from hermix.io.trajectories import read_trajectories
 from hermix.problems.catalogue import REVISIT_TIMES, assemble_experiment
-from hermix.problems.experiment import Experiment
+from hermix.problems.experiment import Experiment, PolicyEntry
+from hermix.studies.problems.trials import list_group_policies, simulate_experiment
+from hermix.studies.problems.tuning import Simulator
 from hermix.tracking.recorded_truth import RecordedTruth
+
+
+def load_policies(job: Job, group: str) -> tuple[Simulator, dict[str, PolicyEntry]]:
+    """Return the function that simulates a job's problem, and the policies of its `group`."""
+    experiment = load_experiment(job)
+    return partial(simulate_experiment, experiment), list_group_policies(experiment, group)
 
 
 def load_experiment(job: Job) -> Experiment:
     """Assemble the experiment of a job's settings, with the user's policy if its group is one."""
     settings = job.settings
-    models, policies = (
+    models, policies, baselines = (
         {name: job.load_plugin(reference) for name, reference in settings[key].items()}
-        for key in ("models", "policies")
+        for key in ("models", "policies", "baselines")
     )
     if reference := settings.get("trajectories"):
         trajectories = read_trajectories(
@@ -26,7 +35,11 @@ def load_experiment(job: Job) -> Experiment:
         )
         models["truth"] = RecordedTruth(trajectories)
     return assemble_experiment(
-        settings["base"], models, policies=policies, position=settings["position"]
+        settings["base"],
+        models,
+        policies=policies,
+        baselines=baselines,
+        **{key: settings[key] for key in ("position", "axis_names", "units", "sensor_position")},
     )
 
 

@@ -10,4 +10,5 @@ metrics = {name: job.load_plugin(source) for name, source in job.settings["metri
 trials = merge_batches(job.iterate_inputs("trials"), metrics)
 result = trials.assign(rank_variants(job.iterate_inputs("tuning")))
 bootstrap = Bootstrap(**job.settings["bootstrap"])
-job.write_outputs(compare_policies(result, job.settings["seed"], bootstrap))
+own_policies = [*job.settings["policies"], *job.settings["baselines"]]
+job.write_outputs(compare_policies(result, job.settings["seed"], bootstrap, own_policies))

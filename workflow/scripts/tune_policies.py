@@ -1,10 +1,12 @@
 from _job import Job  # isort: skip
-from _experiment import list_trials, load_experiment
+from _experiment import list_trials, load_policies
 
-from hermix.studies.problems.trials import list_group_policies
-from hermix.studies.problems.tuning import tune_policies
+from hermix.studies.problems.tuning import check_tuning_budget, tune_policies
 
 job = Job(snakemake)
-experiment, trials = load_experiment(job), list_trials(snakemake.wildcards)
-policies = list_group_policies(experiment, snakemake.wildcards.group)
-job.write_outputs(tune_policies(experiment, policies, job.settings["seed"], trials))
+simulate, policies = load_policies(job, snakemake.wildcards.group)
+if budget := job.settings.get("tuning_variants"):
+    check_tuning_budget(policies, budget)
+job.write_outputs(
+    tune_policies(simulate, policies, job.settings["seed"], list_trials(snakemake.wildcards))
+)

@@ -4,7 +4,12 @@ from typing import Any
 
 from hermix.pipeline.radar_plan import split_into_batches
 from hermix.pipeline.workflow_config import JobSettings, WorkflowConfig
-from hermix.settings.problems import MODEL_ROLES, PLANNING_POLICIES, OwnProblem, is_trajectory_file
+from hermix.settings.problems import (
+    MODEL_ROLES,
+    PLANNING_POLICIES,
+    OwnProblem,
+    is_trajectory_file,
+)
 from hermix.settings.radar import BUILT_IN_GROUP
 
 
@@ -23,23 +28,30 @@ class ProblemPlan:
     def list_groups(self, problem: str) -> list[str]:
         """List the groups of policies. Each planning or user's policy is its own group."""
         planning_policies = PLANNING_POLICIES if self._settings.lookahead else ()
-        return [BUILT_IN_GROUP, *planning_policies, *self._entries[problem]["policies"]]
+        entry = self._entries[problem]
+        return [BUILT_IN_GROUP, *planning_policies, *entry["policies"], *entry["baselines"]]
 
     def list_files(self, stage: str, problem: str, *groups: str) -> list[str]:
         """List the files of `stage`, "tuning" or "trials", for `groups` or else every group."""
-        count = self._settings.tuning_trials if stage == "tuning" else self._settings.trials
         return [
             f"results/problems/{stage}/{problem}/{group}/{first}-{last}.nc"
             for group in groups or self.list_groups(problem)
-            for first, last in split_into_batches(count, self._settings.trials_per_job)
+            for first, last in self._list_batches(stage, group)
         ]
 
     def get_tuning_settings(self, problem: str, group: str) -> JobSettings:
         """Return what determines a tuning job: no other group's policy, and no user's metric."""
         settings = self._select_settings("seed") | self._entries[problem]
         del settings["metrics"]
-        policies = settings["policies"]
-        return settings | {"policies": {group: policies[group]} if group in policies else {}}
+        for key in ("policies", "baselines"):
+            settings[key] = {
+                name: source for name, source in settings[key].items() if name == group
+            }
+        if (
+            settings["policies"] or settings["baselines"]
+        ):  # The built-in ones are within any budget.
+            settings["tuning_variants"] = self._settings.tuning_variants
+        return settings
 
     def get_trial_settings(self, problem: str, group: str) -> JobSettings:
         """Return what determines a trial job."""
@@ -48,8 +60,20 @@ class ProblemPlan:
 
     def get_comparison_settings(self, problem: str) -> JobSettings:
         """Return what determines a problem's result."""
-        counts = self._settings.model_dump(include={"trials", "tuning_trials", "lookahead"})
-        return self._select_settings("seed", "bootstrap") | counts | self._entries[problem]
+        return self.get_shared_settings() | self._entries[problem]
+
+    def get_shared_settings(self) -> JobSettings:
+        """Return the seed, the bootstrap and the trial counts, which every problem shares."""
+        counts = self._settings.model_dump(exclude={"built_in", "own", "trials_per_job"})
+        return self._select_settings("seed", "bootstrap") | counts
+
+    def _list_batches(self, stage: str, group: str) -> list[tuple[int, int]]:
+        count = self._settings.trials
+        if stage == "tuning":
+            count = self._settings.tuning_trials
+        elif group in PLANNING_POLICIES:
+            count = min(count, self._settings.lookahead_trials)
+        return split_into_batches(count, self._settings.trials_per_job)
 
 
 def estimate_problem_runtime(wildcards: Any) -> int:
@@ -70,6 +94,7 @@ def _build_entry_settings(
     for group, prefix, plugins in (
         ("models", key, sources),
         ("policies", f"{key}.policies", entry.policies),
+        ("baselines", f"{key}.baselines", entry.baselines),
         ("metrics", f"{key}.metrics", entry.metrics),
     ):
         settings[group] = {

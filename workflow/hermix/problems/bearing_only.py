@@ -147,5 +147,6 @@ def create_experiment() -> Experiment:
         error_function=compute_range_error,
         error_label="range error",
         units="m",
-        sensor_marker=SensorMarker("observer", lambda sensor_states: sensor_states),
+        axis_names=("along the first bearing", "across the first bearing"),
+        sensor_marker=SensorMarker("observer", lambda sensor_states: sensor_states, is_path=True),
     )

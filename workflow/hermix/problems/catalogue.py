@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from hermix._typing import Array
 from hermix.problems import bearing_only, multi_target, search
-from hermix.problems.experiment import Experiment, PolicyEntry
+from hermix.problems.experiment import Experiment, PolicyEntry, SensorMarker
+from hermix.tracking.metrics import ERROR_METRICS
 from hermix.tracking.policies import choose_random_action, select_predicted_action
 from hermix.tracking.problem import Problem
 
@@ -30,7 +33,11 @@ def assemble_experiment(
     models: Mapping[str, Any],
     *,
     policies: Mapping[str, PolicyEntry] | None = None,
+    baselines: Mapping[str, PolicyEntry] | None = None,
     position: Sequence[int] = (),
+    axis_names: Sequence[str] = (),
+    units: str | None = None,
+    sensor_position: Sequence[int] = (),
 ) -> Experiment:
     """Return the experiment `base`, with some or all of its models replaced.
 
@@ -42,9 +49,14 @@ def assemble_experiment(
     models : mapping
         Any of "truth", "sensor" and "tracker". Each is a model, or a class or function that
         returns one when called without arguments.
-    policies : mapping of str to policy, optional
+    policies, baselines : mapping of str to policy, optional
+        They are added to the experiment's own.
     position : sequence of int, optional
         The state coordinates of the error. By default, those of `base`, or else all.
+    axis_names, units : optional
+        The names of the first two coordinates of `position`, and their units.
+    sensor_position : sequence of int, optional
+        The two coordinates of the sensor state that are a moving platform's position.
 
     Returns
     -------
@@ -68,18 +80,44 @@ def assemble_experiment(
         experiment = EXPERIMENTS[base]()
         problem = replace(experiment.problem, **instances)
         if "sensor" in models:
-            experiment = Experiment(problem, "", GENERAL_BASELINES, position=experiment.position)
+            plane = {key: getattr(experiment, key) for key in ("position", "axis_names", "units")}
+            experiment = Experiment(problem, "", GENERAL_BASELINES, **plane)
         else:
             experiment = replace(experiment, problem=problem)
     if models:
         names = ", ".join(f"{role} {type(model).__name__}" for role, model in instances.items())
         prefix = f"The {base} problem" if base else "A problem"
         experiment = replace(experiment, description=f"{prefix} with the {names}.")
-    if clashes := (policies or {}).keys() & experiment.baselines:
+    policies, baselines = policies or {}, baselines or {}
+    if clashes := {*policies, *baselines} & experiment.baselines.keys():
         raise ValueError(f"{min(clashes)!r} is a built-in policy; choose another name")
     if position and experiment.error_function and tuple(position) != experiment.position:
         raise ValueError(
             f"the {base} problem defines its error on position {experiment.position}; got "
             f"position {tuple(position)}. Omit position, or add a metric of your own."
         )
-    return replace(experiment, policies=policies or {}, position=position or experiment.position)
+    if position and tuple(position) != experiment.position:
+        experiment = replace(experiment, position=position, axis_names=(), sensor_marker=None)
+        experiment = replace(experiment, units="1")
+    if sensor_position:
+        marker = SensorMarker("platform", partial(_locate_platform, sensor_position), is_path=True)
+        experiment = replace(experiment, sensor_marker=marker)
+    if units and units != experiment.units != "1":
+        raise ValueError(f"the {base} problem's positions are in {experiment.units}; got {units=}")
+    units = units or experiment.units
+    if experiment.metrics == ERROR_METRICS:
+        metrics = {name: metric._replace(units=units) for name, metric in ERROR_METRICS.items()}
+        experiment = replace(experiment, metrics=metrics)
+    return replace(
+        experiment,
+        policies=policies,
+        baselines={**experiment.baselines, **baselines},
+        axis_names=axis_names or experiment.axis_names,
+        units=units,
+    )
+
+
+def _locate_platform(coordinates: Sequence[int], sensor_states: Array) -> Array:
+    if max(coordinates) >= (size := sensor_states.shape[-1]):
+        raise ValueError(f"sensor_position must be from 0 to {size - 1}; got {list(coordinates)}")
+    return sensor_states[..., coordinates]

@@ -166,5 +166,6 @@ def create_experiment() -> Experiment:
         position=(0, 1),
         error_function=compute_capped_error,
         units="m",
+        axis_names=("east", "north"),
         sensor_marker=SensorMarker("beam centre", convert_to_cartesian),
     )

@@ -205,7 +205,10 @@ def create_experiment() -> Experiment:
         position=(0, 1, 2),
         error_function=compute_capped_error,
         units="km",
+        axis_names=("inertial x", "inertial y"),
         sensor_marker=SensorMarker(
-            "telescope", lambda sensor_states: compute_site_position(sensor_states[..., 2])[..., :2]
+            "telescope",
+            lambda sensor_states: compute_site_position(sensor_states[..., 2])[..., :2],
+            is_path=True,
         ),
     )

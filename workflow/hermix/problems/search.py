@@ -162,5 +162,6 @@ def create_experiment() -> Experiment:
         },
         position=(0, 1),
         units="m",
+        axis_names=("east", "north"),
         sensor_marker=SensorMarker("beam centre", lambda sensor_states: sensor_states),
     )

@@ -162,5 +162,6 @@ def create_experiment() -> Experiment:
         },
         position=(0, 1),
         units="m",
-        sensor_marker=SensorMarker("aircraft", lambda sensor_states: sensor_states),
+        axis_names=("east", "north"),
+        sensor_marker=SensorMarker("aircraft", lambda sensor_states: sensor_states, is_path=True),
     )

@@ -5,11 +5,16 @@ from typing import Any
 
 import xarray as xr
 
+from hermix.reporting.animation import build_animation
 from hermix.reporting.pages import render_page
 from hermix.reporting.tables import Cell, Interval, Table, Tag, format_label
-from hermix.settings.problems import ENTROPY_POLICY, LOOKAHEAD_POLICY
+from hermix.studies.statistics.paired import EQUIVALENCE_MARGIN
 
-_VERDICTS = "wins", "ties", "loses", "unresolved"
+_MIN_DETECTION_RATE = 1e-3  # For each target and revisit. A radar's noise alone gives less.
+_COMPARISON_COLUMNS = (
+    *("Policy", "Against", "Its mean", "Difference", "Verdict"),
+    *("Trials", "Trials to resolve"),
+)
 
 
 def build_problem_tables(results: Mapping[str, xr.Dataset]) -> list[Table]:
@@ -34,25 +39,28 @@ def render_problem_page(
         results=results,
         images=images,
         tables={table.name: table for table in build_problem_tables(results)},
-        findings={name: list(_iterate_findings(result)) for name, result in results.items()},
+        notices={name: _format_detection_notice(result) for name, result in results.items()},
+        animations={
+            name: build_animation(result) for name, result in results.items() if "belief" in result
+        },
+        equivalence_margin=EQUIVALENCE_MARGIN,
     )
+
+
+def _format_detection_notice(result: xr.Dataset) -> str:
+    """Return a sentence if no policy detects the targets more often than by chance, or else ""."""
+    if "detected" not in result:
+        return ""
+    rate = result.detected.where(result.error.notnull()).mean(["trial", "revisit", "target"]).max()
+    if rate >= _MIN_DETECTION_RATE:
+        return ""
+    if rate == 0:
+        return "no policy detected anything."
+    return f"no policy detected a target at more than {float(rate):.2%} of its revisits."
 
 
 def _select_main_metric(result: xr.Dataset) -> xr.Dataset:
     return result.isel(metric=0)
-
-
-def _iterate_findings(result: xr.Dataset) -> Iterator[tuple[str, dict[str, list[str]]]]:
-    """Yield each contender, with the references that get each verdict on the main metric."""
-    main = _select_main_metric(result)
-    for contender in dict.fromkeys(main.contender.values.tolist()):
-        references = {
-            verdict: main.reference.values[
-                (main.contender == contender) & (main.verdict == verdict)
-            ]
-            for verdict in _VERDICTS
-        }
-        yield contender, {key: names.tolist() for key, names in references.items() if len(names)}
 
 
 def _format_metric(metric: xr.Dataset) -> str:
@@ -67,39 +75,47 @@ def _build_summary_table(results: Mapping[str, xr.Dataset]) -> Table:
     rows: list[list[Cell]] = []
     for name, result in results.items():
         main = _select_main_metric(result)
-        means = main.metric_interval.sel(statistic="value")
-        best = result.best_baseline.item()
-        row: list[Cell] = [name, _format_metric(main), means.sel(policy=ENTROPY_POLICY).item()]
-        for comparison in _iterate_slices(main, "comparison"):
-            if comparison.reference == best:
-                row += [best, *_format_comparison(comparison)]
-        lookahead: list[Cell] = ["", ""]
-        for comparison in _iterate_slices(main, "comparison"):
-            if comparison.contender == LOOKAHEAD_POLICY:
-                lookahead = _format_comparison(comparison)
-        rows.append(row + lookahead)
-    columns = [
-        *("Problem", "Main metric", "Entropy", "Best baseline", "Entropy − baseline", "Verdict"),
-        *("Lookahead − entropy", "Lookahead verdict"),
-    ]
+        heading = f"{name}: {_format_metric(main)}; {main.better.item()} is better"
+        if notice := _format_detection_notice(result):
+            heading = f"{name}: {notice}"
+        summary = main.isel(comparison=main.question != "")
+        comparisons = sorted(
+            _iterate_slices(summary, "comparison"), key=lambda c: c.question != "selected policy"
+        )
+        rows += [[heading, c.question.item(), *_format_comparison(c)] for c in comparisons]
     caption = (
-        "Each problem's main metric: the entropy policy against the baseline with the best mean, "
-        "and the two-step policy against the entropy policy."
+        "The main metric of each problem. The selected policy is the best general policy on the "
+        "tuning trials, against the best baseline on them. Planning ahead is the planning policy "
+        "against the best greedy one."
     )
-    return Table("problems_summary", caption, columns, rows)
+    columns = ["Problem", "Comparison", *_COMPARISON_COLUMNS]
+    return Table("problems_summary", caption, columns, rows, grouped=True)
 
 
 def _format_comparison(comparison: xr.Dataset) -> list[Cell]:
-    return [Interval(*comparison.difference.values), Tag(comparison.verdict.item())]
+    reference = comparison.reference.item()
+    return [
+        comparison.contender.item(),
+        reference,
+        comparison.metric_interval.sel(policy=reference, statistic="value").item(),
+        Interval(*comparison.difference.values),
+        Tag(comparison.verdict.item()),
+        comparison.trial_count.item(),
+        comparison.required_trial_count.item(),
+    ]
 
 
 def _build_metric_table(name: str, result: xr.Dataset) -> Table:
-    columns = ["Policy", *map(_format_metric, _iterate_slices(result, "metric"))]
+    columns = ["Policy", "Trials", *map(_format_metric, _iterate_slices(result, "metric"))]
     rows = [
-        [policy.policy.item(), *(Interval(*values) for values in policy.metric_interval.values)]
+        [
+            policy.policy.item(),
+            policy.error.notnull().any(["revisit", "target"]).sum().item(),
+            *(Interval(*values) for values in policy.metric_interval.values),
+        ]
         for policy in _iterate_slices(result, "policy")
     ]
-    caption = f"{name}: the mean of each metric over {result.sizes['trial']} trials."
+    caption = f"{name}: the mean of each metric."
     return Table(f"problem_{name}_metrics", caption, columns, rows)
 
 
@@ -107,16 +123,20 @@ def _build_difference_table(name: str, result: xr.Dataset) -> Table:
     rows = [
         [
             f"{_format_metric(metric)}; {metric.better.item()} is better",
-            comparison.contender.item(),
-            comparison.reference.item(),
             *_format_comparison(comparison),
         ]
         for metric in _iterate_slices(result.isel(metric=result.better != ""), "metric")
         for comparison in _iterate_slices(metric, "comparison")
     ]
-    columns = ["Metric", "Policy", "Against", "Difference", "Verdict"]
+    columns = ["Metric", *_COMPARISON_COLUMNS]
     caption = f"{name}: paired differences, on common random numbers."
     return Table(f"problem_{name}_differences", caption, columns, rows, grouped=True)
+
+
+def _format_choice(variant: xr.Dataset) -> str:
+    labels = {variant.best_policy.item(): "selected policy"}
+    labels[variant.best_baseline.item()] = "best baseline"
+    return labels.get(variant.variant_policy.item(), "used") if variant.variant_chosen else ""
 
 
 def _build_tuning_table(name: str, result: xr.Dataset) -> Table:
@@ -125,10 +145,10 @@ def _build_tuning_table(name: str, result: xr.Dataset) -> Table:
             variant.variant_policy.item(),
             variant.variant_arguments.item(),
             variant.variant_score.item(),
-            "used" if variant.variant_chosen else "",
+            _format_choice(variant),
         ]
         for variant in _iterate_slices(result, "variant")
     ]
     columns = ["Policy", "Arguments", _format_metric(_select_main_metric(result)), "Choice"]
-    caption = f"{name}: every variant of each tuned policy, on the separate tuning trials."
+    caption = f"{name}: every variant of each policy, on the separate tuning trials."
     return Table(f"problem_{name}_tuning", caption, columns, rows, grouped=True)

@@ -56,6 +56,10 @@ class OwnProblem(Section):
     add_velocities: bool = False
     position: TupleOf[Annotated[Integer, Field(ge=0)]] = ()
     policies: NamedEntries[Plugin] = Field(default_factory=dict, max_length=MAX_USER_POLICIES)
+    baselines: NamedEntries[Plugin] = Field(default_factory=dict, max_length=MAX_USER_POLICIES)
+    axis_names: TupleOf[str] = Field((), max_length=2)
+    units: str | None = None
+    sensor_position: TupleOf[Annotated[Integer, Field(ge=0)]] = ()
     metrics: NamedEntries[Plugin] = Field(default_factory=dict)
 
     @model_validator(mode="after")
@@ -72,7 +76,17 @@ class OwnProblem(Section):
             raise ValueError(f"needs columns: the names of the state's columns in {self.truth}")
         if len(set(self.position)) < len(self.position):
             raise ValueError(f"position lists a coordinate twice (got {list(self.position)})")
-        if clashes := self.policies.keys() & {BUILT_IN_GROUP, *GREEDY_POLICIES, *PLANNING_POLICIES}:
+        if len(self.sensor_position) not in (0, 2):
+            raise ValueError(
+                f"sensor_position should list 2 coordinates (got {list(self.sensor_position)})"
+            )
+        if clashes := self.policies.keys() & self.baselines.keys():
+            raise ValueError(f"{min(clashes)!r} names both a policy and a baseline")
+        if clashes := {*self.policies, *self.baselines} & {
+            BUILT_IN_GROUP,
+            *GREEDY_POLICIES,
+            *PLANNING_POLICIES,
+        }:
             raise ValueError(f"the policy {min(clashes)!r} is built in; choose another name")
         return self
 
@@ -80,14 +94,20 @@ class OwnProblem(Section):
 class Problems(Section):
     """The built-in sensing problems, and your own."""
 
-    trials: Integer = declare_setting(100, "Trials of each problem.", ge=2, le=10_000)
+    trials: Integer = declare_setting(1000, "Trials of each problem.", ge=2, le=10_000)
     tuning_trials: Integer = declare_setting(
-        50, "Separate trials on which each baseline is tuned.", ge=1, le=10_000
+        50, "Separate trials on which policies are tuned and selected.", ge=1, le=10_000
+    )
+    tuning_variants: Integer = declare_setting(
+        20, "The tuning budget: the most variants of one policy or baseline.", ge=20, le=10_000
     )
     trials_per_job: Integer = declare_setting(
         100, "Trials in each job. No result depends on it.", ge=1, le=10_000
     )
     lookahead: bool = declare_setting(True, "Also run the two-step policy, which is the slowest.")
+    lookahead_trials: Integer = declare_setting(
+        200, "That policy runs on at most this many of the trials.", ge=2, le=10_000
+    )
     built_in: TupleOf[BuiltInProblem] = declare_setting(
         BUILT_IN_PROBLEMS, "The built-in problems to run."
     )

@@ -7,6 +7,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
 
+from hermix.reporting.animation import format_plane_labels
 from hermix.reporting.figures.style import (
     BLACK,
     BLUE,
@@ -31,16 +32,12 @@ _LINE_STYLES = {
 
 
 def plot_problem_trial(result: xr.Dataset) -> Figure:
-    """Plot the first trial under the entropy policy, the lookahead and the best baseline."""
-    policies = result.policy.values.tolist()
-    names = [name for name in (ENTROPY_POLICY, LOOKAHEAD_POLICY) if name in policies]
-    names.append(result.best_baseline.item())
-    figure, panels = create_subplots(1, len(names), 3.1, sharex=True, sharey=True)
+    """Plot the first trial under the selected policy and the best baseline."""
+    names = [result.best_policy.item(), result.best_baseline.item()]
+    figure, panels = create_subplots(1, len(names), 3.6, sharex=True, sharey=True)
     position = result.position.values[:2]
     trial = result.isel(trial=0, state=position, other_state=position)
-    units = "" if result.error.units == "1" else f" ({result.error.units})"
-    labels = [f"State coordinate {index}{units}" for index in position]
-    x_label, y_label = labels if len(labels) == 2 else ("Revisit", *labels)
+    x_label, y_label = format_plane_labels(result)
     for axes, name in zip(panels, names, strict=True):
         _plot_trajectories(axes, trial.sel(policy=name))
         axes.set(title=name, xlabel=x_label)

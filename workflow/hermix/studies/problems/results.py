@@ -10,6 +10,7 @@ import xarray as xr
 from hermix.studies.datasets import concatenate_datasets, create_variable
 from hermix.tracking.metrics import Metric, Records, create_metric
 
+REPORTED_STUDY, TUNING_STUDY = "problems", "problems tuning"  # They select the random streams.
 RECORDS: dict[str, tuple[str, ...]] = {
     "estimate": ("target state", "estimated state after the update"),
     "nees": ("target", "normalised estimation error squared after the update"),
@@ -19,6 +20,8 @@ RECORDS: dict[str, tuple[str, ...]] = {
     "evaluations": ("", "objective evaluations that the policy used"),
 }
 """The dimensions after (trial, policy, revisit), and the long name, of each record."""
+
+_FILL_VALUES = {"detected": False, "evaluations": 0, "belief": 0.0}  # Other variables get NaN.
 
 
 def tabulate_metrics(metrics: Mapping[str, Metric], results: Sequence[Records]) -> xr.Dataset:
@@ -42,14 +45,29 @@ def tabulate_metrics(metrics: Mapping[str, Metric], results: Sequence[Records]) 
 
 
 def merge_batches(batches: Iterable[xr.Dataset], own_metrics: Mapping[str, Any]) -> xr.Dataset:
-    """Join `batches`, ordered by policy group and then by trial, and add the user's metrics."""
+    """Join `batches`, ordered by policy group and then by trial, and add the user's metrics.
+
+    The metrics and records of a policy that ran on fewer trials are NaN in the others.
+    """
     metrics = {name: create_metric(name, metric) for name, metric in own_metrics.items()}
     groups = [
         _append_metrics(concatenate_datasets(list(parts), "trial"), metrics)
         for _, parts in groupby(batches, lambda batch: batch.policy.values[0])
     ]
-    trials = concatenate_datasets(groups, "policy")
+    # The first group has every trial, and so supplies the variables that no policy changes.
+    groups[1:] = [g[[name for name in g if "policy" in g[name].dims]] for g in groups[1:]]
+    trials = concatenate_datasets(_pad_datasets(groups, "trial", "belief_component"), "policy")
     return trials.sortby("is_baseline")
+
+
+def _pad_datasets(datasets: Sequence[xr.Dataset], *dimensions: str) -> list[xr.Dataset]:
+    """Extend each of `dimensions`, whose index counts from 1, to its largest size."""
+    indices = {
+        name: max((dataset[name].variable for dataset in datasets), key=len)
+        for name in dimensions
+        if name in datasets[0].dims
+    }
+    return [dataset.reindex(indices, fill_value=_FILL_VALUES) for dataset in datasets]
 
 
 def _append_metrics(trials: xr.Dataset, metrics: Mapping[str, Metric]) -> xr.Dataset:

@@ -10,15 +10,21 @@ from hermix._typing import Array
 from hermix.problems.experiment import Experiment, PolicyEntry
 from hermix.problems.general_policies import list_general_policies
 from hermix.seeding import create_rng
-from hermix.settings.problems import PLANNING_POLICIES
+from hermix.settings.problems import ENTROPY_POLICY, PLANNING_POLICIES
 from hermix.settings.radar import BUILT_IN_GROUP
 from hermix.studies.datasets import Variable, create_variable
-from hermix.studies.problems.results import RECORDS, tabulate_metrics
+from hermix.studies.problems.diagnostics import (
+    REGRET_TRIAL_COUNT,
+    create_first_step,
+    explain_missing_detections,
+)
+from hermix.studies.problems.example import describe_example
+from hermix.studies.problems.results import RECORDS, REPORTED_STUDY, tabulate_metrics
 from hermix.studies.runner import NamedPolicy, simulate_policies
 from hermix.tracking.metrics import CONTEXT_METRICS
 from hermix.tracking.policies import select_predicted_action
-from hermix.tracking.simulation import Revisit, create_initial_state, record_estimates
-from hermix.tracking.step import Step
+from hermix.tracking.problem import Problem
+from hermix.tracking.simulation import Revisit, record_estimates
 from hermix.tracking.trials import Trials, draw_trials
 
 _TRIALS_PER_TASK = 100  # Amortises the Python overhead of each revisit.
@@ -29,9 +35,8 @@ def list_group_policies(experiment: Experiment, group: str) -> dict[str, PolicyE
     policies = {**list_general_policies(experiment), **experiment.baselines}
     if group != BUILT_IN_GROUP:
         return {group: {**policies, **experiment.policies}[group]}
-    trials = draw_trials(experiment.problem, [create_rng(0, "problems", 1)])
-    state = create_initial_state(experiment.problem, trials)
-    can_point = Step(experiment.problem, state, trials.draws.policy_uniforms[0]).can_point
+    trials = _draw_batch(experiment.problem, 0, REPORTED_STUDY, [1])
+    can_point = create_first_step(experiment.problem, trials).can_point
     return {
         name: policy
         for name, policy in policies.items()
@@ -44,7 +49,7 @@ def simulate_experiment(
     policies: Sequence[NamedPolicy],
     seed: int,
     trials: Sequence[int],
-    study: str = "problems",
+    study: str = REPORTED_STUDY,
 ) -> xr.Dataset:
     """Simulate each of `policies` on common random numbers.
 
@@ -59,11 +64,12 @@ def simulate_experiment(
     (2, 1, 30, 1)
     """
     batches = [
-        draw_trials(experiment.problem, [create_rng(seed, study, index) for index in indices])
+        _draw_batch(experiment.problem, seed, study, indices)
         for indices in itertools.batched(trials, _TRIALS_PER_TASK, strict=False)
     ]
     position = experiment.get_position(batches[0].prior.dimension)
     results = simulate_policies(experiment.problem, policies, batches, _record_revisit)
+    beliefs = np.stack([records.pop("belief")[0] for records in results])
     for records in results:
         records["error"] = experiment.compute_error(records)
     descriptions = RECORDS | {"error": ("target", experiment.error_label, experiment.units)}
@@ -78,9 +84,12 @@ def simulate_experiment(
     variables["truth"] = create_variable(
         "trial revisit target state", results[0]["truth"], "true state"
     )
-    if trials[0] == 1:
-        variables |= _describe_example(experiment, batches[0], variables["sensor_state"].values[0])
     names = [name for name, _ in policies]
+    if study == REPORTED_STUDY and trials[0] == 1:
+        sensor_states = variables["sensor_state"].values[0]
+        variables |= describe_example(experiment, batches[0], beliefs, sensor_states)
+        if ENTROPY_POLICY in names:
+            variables |= _run_diagnostics(experiment.problem, seed, trials)
     coordinates = {
         "trial": create_variable("trial", trials, "trial"),
         "policy": create_variable("policy", names, "policy"),
@@ -95,35 +104,27 @@ def simulate_experiment(
     return dataset.assign_attrs(description=experiment.description)
 
 
+def _draw_batch(problem: Problem, seed: int, study: str, indices: Sequence[int]) -> Trials:
+    return draw_trials(problem, [create_rng(seed, study, index) for index in indices])
+
+
 def _record_revisit(revisit: Revisit) -> dict[str, Array]:
-    """Return the records of one revisit, with an axis of targets even for a single target."""
+    """Return the records of one revisit, with an axis of targets even for a single target.
+
+    `belief` holds the posterior of the batch's first trial only.
+    """
     records = record_estimates(revisit) | {"truth": revisit.states}
     if revisit.states.ndim == 2:
         records |= {key: records[key][:, None] for key in ("truth", "estimate", "nees", "detected")}
-    return records | {"sensor_state": revisit.sensor_states}
+    belief = np.empty(1, object)
+    belief[0] = revisit.posterior[np.arange(records["truth"].shape[1])]
+    return records | {"sensor_state": revisit.sensor_states, "belief": belief}
 
 
-def _describe_example(
-    experiment: Experiment, trials: Trials, sensor_states: Array
-) -> dict[str, Variable]:
-    """Return what the figure of the first trial needs beyond the records."""
-    target_count = trials.states[0, 0].size // trials.prior.dimension
-    prior = trials.prior[:target_count]
-    variables = {
-        "prior_mean": create_variable(
-            "target component state", prior.means, "component mean in the first trial's prior"
-        ),
-        "prior_covariance": create_variable(
-            "target component state other_state",
-            prior.covariances,
-            "component covariance in the first trial's prior",
+def _run_diagnostics(problem: Problem, seed: int, trials: Sequence[int]) -> dict[str, Variable]:
+    batch = _draw_batch(problem, seed, REPORTED_STUDY, trials[:REGRET_TRIAL_COUNT])
+    return {
+        "no_detection_cause": create_variable(
+            "", explain_missing_detections(problem, batch), "likely cause, if nothing is detected"
         ),
     }
-    if marker := experiment.sensor_marker:
-        variables["sensor_position"] = create_variable(
-            "policy revisit plane_axis",
-            marker.locate(sensor_states),
-            marker.label,
-            experiment.units,
-        )
-    return variables
