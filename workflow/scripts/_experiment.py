@@ -8,6 +8,7 @@ from _job import Job
 from hermix.io.trajectories import read_trajectories
 from hermix.problems.catalogue import REVISIT_TIMES, assemble_experiment
 from hermix.problems.experiment import Experiment, PolicyEntry
+from hermix.studies.problems.simulation import Simulation
 from hermix.studies.problems.trials import list_group_policies, simulate_experiment
 from hermix.studies.problems.tuning import Simulator
 from hermix.tracking.recorded_truth import RecordedTruth
@@ -15,6 +16,13 @@ from hermix.tracking.recorded_truth import RecordedTruth
 
 def load_policies(job: Job, group: str) -> tuple[Simulator, dict[str, PolicyEntry]]:
     """Return the function that simulates a job's problem, and the policies of its `group`."""
+    if reference := job.settings["simulation"]:
+        baselines = job.settings["baselines"]
+        simulation = Simulation(
+            job.load_plugin(reference), baselines, job.settings["higher_is_better"]
+        )
+        source = {**job.settings["policies"], **baselines}[group]
+        return simulation.simulate_trials, {group: job.load_plugin(source)}
     experiment = load_experiment(job)
     return partial(simulate_experiment, experiment), list_group_policies(experiment, group)
 

@@ -29,14 +29,15 @@ class ProblemPlan:
         """List the groups of policies. Each planning or user's policy is its own group."""
         planning_policies = PLANNING_POLICIES if self._settings.lookahead else ()
         entry = self._entries[problem]
-        return [BUILT_IN_GROUP, *planning_policies, *entry["policies"], *entry["baselines"]]
+        built_in_groups = [] if entry["simulation"] else [BUILT_IN_GROUP, *planning_policies]
+        return [*built_in_groups, *entry["policies"], *entry["baselines"]]
 
     def list_files(self, stage: str, problem: str, *groups: str) -> list[str]:
         """List the files of `stage`, "tuning" or "trials", for `groups` or else every group."""
         return [
             f"results/problems/{stage}/{problem}/{group}/{first}-{last}.nc"
             for group in groups or self.list_groups(problem)
-            for first, last in self._list_batches(stage, group)
+            for first, last in self._list_batches(stage, problem, group)
         ]
 
     def get_tuning_settings(self, problem: str, group: str) -> JobSettings:
@@ -67,11 +68,11 @@ class ProblemPlan:
         counts = self._settings.model_dump(exclude={"built_in", "own", "trials_per_job"})
         return self._select_settings("seed", "bootstrap") | counts
 
-    def _list_batches(self, stage: str, group: str) -> list[tuple[int, int]]:
+    def _list_batches(self, stage: str, problem: str, group: str) -> list[tuple[int, int]]:
         count = self._settings.trials
         if stage == "tuning":
             count = self._settings.tuning_trials
-        elif group in PLANNING_POLICIES:
+        elif group in PLANNING_POLICIES and not self._entries[problem]["simulation"]:
             count = min(count, self._settings.lookahead_trials)
         return split_into_batches(count, self._settings.trials_per_job)
 
@@ -91,6 +92,10 @@ def _build_entry_settings(
     if is_trajectory_file(sources.get("truth", "")):
         path = sources.pop("truth")
         settings["trajectories"] = workflow_config.create_file_reference(f"{key}.truth", path)
+    if entry.simulation:
+        settings["simulation"] = workflow_config.create_plugin_reference(
+            f"{key}.simulation", entry.simulation
+        )
     for group, prefix, plugins in (
         ("models", key, sources),
         ("policies", f"{key}.policies", entry.policies),

@@ -110,7 +110,7 @@ def _build_metric_table(name: str, result: xr.Dataset) -> Table:
     rows = [
         [
             policy.policy.item(),
-            policy.error.notnull().any(["revisit", "target"]).sum().item(),
+            policy.metric_value.notnull().any("metric").sum().item(),
             *(Interval(*values) for values in policy.metric_interval.values),
         ]
         for policy in _iterate_slices(result, "policy")

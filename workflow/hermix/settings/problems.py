@@ -20,6 +20,7 @@ MODEL_ROLES = "truth", "sensor", "tracker"
 ENTROPY_POLICY, LOOKAHEAD_POLICY = "entropy", "lookahead"
 GREEDY_POLICIES = (ENTROPY_POLICY,)
 PLANNING_POLICIES = (LOOKAHEAD_POLICY,)
+_SIMULATION_KEYS = {"simulation", "policies", "baselines", "higher_is_better", "inputs"}
 TRAJECTORY_SUFFIXES = ".csv", ".tsv", ".txt"
 
 
@@ -48,6 +49,8 @@ class OwnProblem(Section):
     """One entry of `problems.own`. docs/your-problem.md describes its keys."""
 
     base: BuiltInProblem | None = None
+    simulation: Plugin | None = None
+    higher_is_better: TupleOf[str] = ()
     truth: Annotated[str, AfterValidator(_validate_truth)] | None = None
     sensor: Plugin | None = None
     tracker: Plugin | None = None
@@ -63,8 +66,21 @@ class OwnProblem(Section):
     metrics: NamedEntries[Plugin] = Field(default_factory=dict)
 
     @model_validator(mode="after")
+    def _check_simulation(self) -> Self:
+        keys = self.model_dump(exclude_defaults=True).keys()
+        if not self.simulation:
+            if self.higher_is_better:
+                raise ValueError("higher_is_better applies only to a simulation")
+        elif ignored_keys := keys - _SIMULATION_KEYS:
+            raise ValueError(f"{min(ignored_keys)} does not apply to a simulation")
+        elif len(self.policies) + len(self.baselines) < 2:
+            raise ValueError("a simulation needs at least two policies or baselines to compare")
+        return self
+
+    @model_validator(mode="after")
     def _check_consistency(self) -> Self:
-        if not self.base and (missing := [role for role in MODEL_ROLES if not getattr(self, role)]):
+        missing = [role for role in MODEL_ROLES if not getattr(self, role)]
+        if missing and not (self.base or self.simulation):
             raise ValueError(
                 f"needs {' and '.join(missing)}, or a base to take the missing models from: "
                 + ", ".join(BUILT_IN_PROBLEMS)
@@ -82,11 +98,8 @@ class OwnProblem(Section):
             )
         if clashes := self.policies.keys() & self.baselines.keys():
             raise ValueError(f"{min(clashes)!r} names both a policy and a baseline")
-        if clashes := {*self.policies, *self.baselines} & {
-            BUILT_IN_GROUP,
-            *GREEDY_POLICIES,
-            *PLANNING_POLICIES,
-        }:
+        built_in_names = () if self.simulation else (*GREEDY_POLICIES, *PLANNING_POLICIES)
+        if clashes := {*self.policies, *self.baselines} & {BUILT_IN_GROUP, *built_in_names}:
             raise ValueError(f"the policy {min(clashes)!r} is built in; choose another name")
         return self
 

@@ -33,11 +33,13 @@ _LINE_STYLES = {
 
 def plot_problem_trial(result: xr.Dataset) -> Figure:
     """Plot the first trial under the selected policy and the best baseline."""
+    if "truth" not in result:  # A user's simulation records only its metrics.
+        return _plot_error_series(result, result.error.isel(trial=0, target=0))
     names = [result.best_policy.item(), result.best_baseline.item()]
     figure, panels = create_subplots(1, len(names), 3.6, sharex=True, sharey=True)
     position = result.position.values[:2]
     trial = result.isel(trial=0, state=position, other_state=position)
-    x_label, y_label = format_plane_labels(result)
+    x_label, y_label = map(_escape_mathtext, format_plane_labels(result))
     for axes, name in zip(panels, names, strict=True):
         _plot_trajectories(axes, trial.sel(policy=name))
         axes.set(title=name, xlabel=x_label)
@@ -49,16 +51,31 @@ def plot_problem_trial(result: xr.Dataset) -> Figure:
 
 def plot_problem_errors(result: xr.Dataset) -> Figure:
     """Plot each policy's mean error at each revisit, with its interval."""
+    return _plot_error_series(result, result.error_interval)
+
+
+def _plot_error_series(result: xr.Dataset, errors: xr.DataArray) -> Figure:
     figure, (axes,) = create_subplots(1, 1, 2.8)
     names = result.policy.values.tolist()
     styles = get_policy_styles(name for name in names if name not in _LINE_STYLES) | _LINE_STYLES
     marker_spacing = max(result.sizes["revisit"] // _MAX_MARKER_COUNT, 1)
     for name in names:
         line_style = styles[name] | {"markevery": marker_spacing}
-        plot_interval(axes, result.revisit, result.error_interval.sel(policy=name), line_style)
-    axes.set(xlabel="Revisit", ylabel=format_axis_label(result.error_interval), ylim=(0, None))
+        if "statistic" in errors.dims:
+            plot_interval(axes, result.revisit, errors.sel(policy=name), line_style)
+        else:
+            axes.plot(result.revisit, errors.sel(policy=name), **line_style)
+    axes.set(
+        xlabel="Revisit" if "truth" in result else "Step",
+        ylabel=_escape_mathtext(format_axis_label(errors)),
+    )
+    axes.set_ylim(bottom=min(0, axes.dataLim.ymin))
     add_legend(figure)
     return figure
+
+
+def _escape_mathtext(label: str) -> str:
+    return label.replace("$", r"\$")
 
 
 def _plot_trajectories(axes: Any, trial: xr.Dataset) -> None:

@@ -1,13 +1,13 @@
 """The dataset of an experiment's trials: its records, its metrics, and the merging of batches."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from hermix.studies.datasets import concatenate_datasets, create_variable
+from hermix.studies.datasets import Variable, concatenate_datasets, create_variable
 from hermix.tracking.metrics import Metric, Records, create_metric
 
 REPORTED_STUDY, TUNING_STUDY = "problems", "problems tuning"  # They select the random streams.
@@ -22,6 +22,19 @@ RECORDS: dict[str, tuple[str, ...]] = {
 """The dimensions after (trial, policy, revisit), and the long name, of each record."""
 
 _FILL_VALUES = {"detected": False, "evaluations": 0, "belief": 0.0}  # Other variables get NaN.
+
+
+def create_batch_coordinates(
+    trials: Sequence[int], policies: Sequence[str], baselines: Collection[str], revisit_count: int
+) -> dict[str, Variable]:
+    """Return the coordinates that every batch of trials has."""
+    is_baseline = [name in baselines for name in policies]
+    return {
+        "trial": create_variable("trial", trials, "trial"),
+        "policy": create_variable("policy", policies, "policy"),
+        "is_baseline": create_variable("policy", is_baseline, "whether it is a baseline"),
+        "revisit": create_variable("revisit", np.arange(revisit_count) + 1, "revisit"),
+    }
 
 
 def tabulate_metrics(metrics: Mapping[str, Metric], results: Sequence[Records]) -> xr.Dataset:
@@ -50,6 +63,13 @@ def merge_batches(batches: Iterable[xr.Dataset], own_metrics: Mapping[str, Any])
     The metrics and records of a policy that ran on fewer trials are NaN in the others.
     """
     metrics = {name: create_metric(name, metric) for name, metric in own_metrics.items()}
+    batches = _pad_datasets(list(batches), "revisit")
+    for batch in batches:
+        if (names := batch.metric.values.tolist()) != batches[0].metric.values.tolist():
+            raise ValueError(
+                f"the policy {batch.policy.item(0)!r} has the metrics {names} from trial "
+                f"{batch.trial.item(0)}, but the first has {batches[0].metric.values.tolist()}"
+            )
     groups = [
         _append_metrics(concatenate_datasets(list(parts), "trial"), metrics)
         for _, parts in groupby(batches, lambda batch: batch.policy.values[0])
@@ -67,7 +87,7 @@ def _pad_datasets(datasets: Sequence[xr.Dataset], *dimensions: str) -> list[xr.D
         for name in dimensions
         if name in datasets[0].dims
     }
-    return [dataset.reindex(indices, fill_value=_FILL_VALUES) for dataset in datasets]
+    return [dataset.reindex(indices, copy=False, fill_value=_FILL_VALUES) for dataset in datasets]
 
 
 def _append_metrics(trials: xr.Dataset, metrics: Mapping[str, Metric]) -> xr.Dataset:

@@ -19,7 +19,12 @@ from hermix.studies.problems.diagnostics import (
     explain_missing_detections,
 )
 from hermix.studies.problems.example import describe_example
-from hermix.studies.problems.results import RECORDS, REPORTED_STUDY, tabulate_metrics
+from hermix.studies.problems.results import (
+    RECORDS,
+    REPORTED_STUDY,
+    create_batch_coordinates,
+    tabulate_metrics,
+)
 from hermix.studies.runner import NamedPolicy, simulate_policies
 from hermix.tracking.metrics import CONTEXT_METRICS
 from hermix.tracking.policies import select_predicted_action
@@ -90,14 +95,9 @@ def simulate_experiment(
         variables |= describe_example(experiment, batches[0], beliefs, sensor_states)
         if ENTROPY_POLICY in names:
             variables |= _run_diagnostics(experiment.problem, seed, trials)
-    coordinates = {
-        "trial": create_variable("trial", trials, "trial"),
-        "policy": create_variable("policy", names, "policy"),
-        "is_baseline": create_variable(
-            "policy", [name in experiment.baselines for name in names], "whether it is a baseline"
-        ),
-        "revisit": create_variable("revisit", np.arange(len(batches[0].states)) + 1, "revisit"),
-        "position": create_variable("position", position, "state coordinate of the position"),
+    revisit_count = len(batches[0].states)
+    coordinates = create_batch_coordinates(trials, names, experiment.baselines, revisit_count) | {
+        "position": create_variable("position", position, "state coordinate of the position")
     }
     metrics = tabulate_metrics({**experiment.metrics, **CONTEXT_METRICS}, results)
     dataset = metrics.assign(variables).assign_coords(coordinates)
