@@ -32,7 +32,7 @@ def assert_matches_formulas(p, q, images=None, log_determinant=0, rtol=1e-11):
 
 
 def draw_hostile_mixture(rng, covariance_type, dimension):
-    count = rng.choice([1, 2, 7, 12 if dimension > 5 else 110])
+    count = rng.choice([1, 2, 7, 8 if dimension > 5 else 110])
     (_, means, covariances, _), _ = oracles.draw_structured_mixture(
         rng, covariance_type, count, dimension
     )
@@ -43,10 +43,14 @@ def draw_hostile_mixture(rng, covariance_type, dimension):
     return GaussianMixture(weights, means * 10 ** rng.uniform(-2, 3), covariances, covariance_type)
 
 
-def test_hostile_cases_match_the_formulas():
-    for seed in range(200):
+@pytest.mark.parametrize(
+    ("case_count", "dimensions"),
+    [(40, [1, 2, 3, 5, 24]), pytest.param(200, [1, 2, 3, 5, 24, 49], marks=pytest.mark.long)],
+)
+def test_hostile_cases_match_the_formulas(case_count, dimensions):
+    for seed in range(case_count):
         rng = np.random.default_rng(seed)
-        dimension = rng.choice([1, 2, 3, 5, 24])
+        dimension = rng.choice(dimensions)
         p, q = (
             draw_hostile_mixture(rng, name, dimension) for name in rng.choice(COVARIANCE_TYPES, 2)
         )

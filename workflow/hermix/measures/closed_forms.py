@@ -9,7 +9,7 @@ from hermix._parallel import run_parallel
 from hermix._typing import Array
 from hermix._validation import ignore_underflow
 from hermix.kernels.gaussian.components import LOG_2PI, LOG_ZERO
-from hermix.kernels.gaussian.products import fill_inner_products
+from hermix.kernels.gaussian.products import fill_products_scalar, fill_products_simd
 from hermix.mixture.covariance import TiedCovariance
 from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.mixture.packing import convert_to_full, get_packed_components, has_diagonal_rows
@@ -22,6 +22,7 @@ from hermix.mixture.pairing import (
 from hermix.mixture.parameters import build_mixture, get_covariance
 
 _CONVOLUTION_TIME_NS = 4e5  # The fixed cost of `_compute_tied_product`.
+_MAX_SIMD_DIMENSION = 48
 
 
 def compute_cauchy_schwarz_divergence(p: GaussianMixture, q: GaussianMixture) -> Array:
@@ -105,19 +106,17 @@ def _compute_distance(
     pairs = pairs[sources[pairs] == pairs]
     indices = np.array([broadcast_indices(g, batch_shape)[pairs] for g in (p, q)])
     squares = [
-        _compute_products(g, g, np.tile(np.arange(math.prod(g.batch_shape)), (2, 1)), True)[:, own]
+        _compute_products(g, g, np.array([np.arange(math.prod(g.batch_shape))] * 2))[:, own]
         for g, own in zip((p, q), indices, strict=True)
     ]
     values[pairs] = combine_products(*np.stack([*squares, _compute_products(p, q, indices)], 1))
     return values[sources].reshape(batch_shape)[()]
 
 
-def _compute_products(
-    p: GaussianMixture, q: GaussianMixture, indices: Array, is_square: bool = False
-) -> Array:
+def _compute_products(p: GaussianMixture, q: GaussianMixture, indices: Array) -> Array:
     """Return rows m and e with m eᵉ = (2π)^(d/2) ⟨p, q⟩, for each column of flat `indices`."""
     dimension, is_diagonal = p.dimension, has_diagonal_rows(p) and has_diagonal_rows(q)
-    term_time_ns = 30 + 10 * dimension + (0 if is_diagonal else dimension**3 / 2)
+    term_time_ns = 5 + 5 * dimension + (0 if is_diagonal else dimension**3 / 6)
     time_ns = p.n_components * q.n_components * term_time_ns
     out = np.empty(indices.shape)
     if time_ns > _CONVOLUTION_TIME_NS and "tied" in (p.covariance_type, q.covariance_type):
@@ -126,8 +125,9 @@ def _compute_products(
             out[:, n] = _compute_tied_product(*pair)
         return out
     rows = (get_packed_components(g if is_diagonal else convert_to_full(g)) for g in (p, q))
-    arguments, count = (*rows, indices, is_square, dimension, out), out.shape[1]
-    run_parallel(fill_inner_products, count, count * time_ns, *arguments, is_cancellable=True)
+    arguments, count = (*rows, indices, dimension, out), out.shape[1]
+    kernel = fill_products_simd if dimension <= _MAX_SIMD_DIMENSION else fill_products_scalar
+    run_parallel(kernel, count, count * time_ns, *arguments, is_cancellable=True)
     return out
 
 

@@ -16,6 +16,7 @@ from hermix.kernels.gaussian.layout import (
     set_scale,
 )
 from hermix.kernels.runtime.jit import compile_inline
+from hermix.kernels.runtime.simd import sqrt
 
 
 @compile_inline
@@ -24,14 +25,15 @@ def factorise_sum(
 ) -> None:
     """Set the factor in `row` to that of f₀ C_first + f₁ C_second, for `fractions` (f₀, f₁).
 
-    The three rows are all full or all diagonal. `matrix` is a d × d workspace.
+    The three rows are all full or all diagonal, and hold floats or SIMD vectors.
+    `matrix` is a d × d workspace.
     """
     dimension = len(matrix)
     if is_diagonal_row(row, dimension):
         for i in range(dimension):
-            variance = fractions[0] * get_cholesky_entry(first, dimension, i, i) ** 2
-            variance += fractions[1] * get_cholesky_entry(second, dimension, i, i) ** 2
-            set_scale(row, dimension, i, math.sqrt(variance))
+            a = get_cholesky_entry(first, dimension, i, i)
+            b = get_cholesky_entry(second, dimension, i, i)
+            set_scale(row, dimension, i, sqrt(fractions[0] * a * a + fractions[1] * b * b))
         return
     first_scale, second_scale = math.sqrt(fractions[0]), math.sqrt(fractions[1])
     for i in range(dimension):
@@ -41,9 +43,9 @@ def factorise_sum(
     for i in range(dimension):
         pivot = first_scale * get_cholesky_entry(first, dimension, i, i)
         variance, reflector = pivot * pivot, matrix[i, : i + 1]
-        for value in reflector:
-            variance += value * value
-        scale = math.sqrt(variance)
+        for j in range(len(reflector)):
+            variance += reflector[j] * reflector[j]
+        scale = sqrt(variance)
         set_scale(row, dimension, i, scale)
         reciprocal, head_reciprocal = 1 / scale, 1 / (pivot + scale)
         for r in range(i + 1, dimension):
