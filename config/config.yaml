@@ -109,9 +109,9 @@ problems:
   tuning_trials: 50 # Separate trials on which policies are tuned and selected.
   tuning_variants: 20 # The tuning budget: the most variants of one policy or baseline.
   trials_per_job: 100 # Trials in each job. No result depends on it.
-  lookahead: true # Also run the two-step policy, which is the slowest.
+  lookahead: true # Also run the rollout policy, which is the slowest.
   lookahead_trials: 200 # That policy runs on at most this many of the trials.
-  built_in: [search, multi_target, bearing_only] # The built-in problems to run.
+  built_in: [search, multi_target, bearing_only, source_localisation, orbit_custody] # The built-in problems to run.
   # Your own problems; docs/your-problem.md lists the keys.
   # For example: {mine: {base: search, sensor: config/problems/camera.py:Camera}}
   own:

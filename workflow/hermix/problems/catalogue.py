@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from hermix._typing import Array
-from hermix.problems import bearing_only, multi_target, search
+from hermix.problems import bearing_only, multi_target, orbit_custody, search, source_localisation
 from hermix.problems.experiment import Experiment, PolicyEntry, SensorMarker
 from hermix.tracking.metrics import ERROR_METRICS
 from hermix.tracking.policies import choose_random_action, select_predicted_action
@@ -16,11 +16,15 @@ EXPERIMENTS: dict[str, Callable[[], Experiment]] = {
     "search": search.create_experiment,
     "multi_target": multi_target.create_experiment,
     "bearing_only": bearing_only.create_experiment,
+    "source_localisation": source_localisation.create_experiment,
+    "orbit_custody": orbit_custody.create_experiment,
 }
 
 REVISIT_TIMES = {
     "multi_target": multi_target.REVISIT_TIME,
     "bearing_only": bearing_only.REVISIT_TIME,
+    "source_localisation": source_localisation.REVISIT_TIME,
+    "orbit_custody": orbit_custody.REVISIT_TIME,
 }
 """The time step in s of each built-in tracker. That of `search` has no unit of time."""
 

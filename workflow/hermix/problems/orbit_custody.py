@@ -105,6 +105,10 @@ class Telescope(SensorModel):
         angles = [np.arctan2(y, x), np.arctan2(z, np.sqrt(x * x + y * y))]
         return np.moveaxis(np.array(angles), 0, -1)
 
+    def compute_pointing_action(self, measurements: Array, sensor_states: Array) -> Array:
+        """Point along the measured direction."""
+        return measurements
+
     def compute_noise_covariance(self, states: Array, sensor_states: Array) -> Array:
         """Return the constant noise covariance."""
         return ANGLE_NOISE**2 * np.eye(2)

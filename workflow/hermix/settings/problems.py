@@ -14,11 +14,13 @@ from hermix.settings.base import (
 )
 from hermix.settings.radar import BUILT_IN_GROUP, MAX_USER_POLICIES
 
-BuiltInProblem = Literal["search", "multi_target", "bearing_only"]
+BuiltInProblem = Literal[
+    "search", "multi_target", "bearing_only", "source_localisation", "orbit_custody"
+]
 BUILT_IN_PROBLEMS: tuple[BuiltInProblem, ...] = get_args(BuiltInProblem)
 MODEL_ROLES = "truth", "sensor", "tracker"
-ENTROPY_POLICY, LOOKAHEAD_POLICY = "entropy", "lookahead"
-GREEDY_POLICIES = (ENTROPY_POLICY,)
+ENTROPY_POLICY, LOOKAHEAD_POLICY = "entropy", "rollout"
+GREEDY_POLICIES = (ENTROPY_POLICY, "position_error", "own_objective")
 PLANNING_POLICIES = (LOOKAHEAD_POLICY,)
 _SIMULATION_KEYS = {"simulation", "policies", "baselines", "higher_is_better", "inputs"}
 TRAJECTORY_SUFFIXES = ".csv", ".tsv", ".txt"
@@ -117,7 +119,7 @@ class Problems(Section):
     trials_per_job: Integer = declare_setting(
         100, "Trials in each job. No result depends on it.", ge=1, le=10_000
     )
-    lookahead: bool = declare_setting(True, "Also run the two-step policy, which is the slowest.")
+    lookahead: bool = declare_setting(True, "Also run the rollout policy, which is the slowest.")
     lookahead_trials: Integer = declare_setting(
         200, "That policy runs on at most this many of the trials.", ge=2, le=10_000
     )

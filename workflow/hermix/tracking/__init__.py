@@ -6,6 +6,7 @@ with n state coordinates, m measurement coordinates, a action coordinates and K 
 
 lazy from hermix.tracking.gaussian_sum import GaussianSumTracker
 lazy from hermix.tracking.imm import InteractingMultipleModel
+lazy from hermix.tracking.losses import ExpectedLoss
 lazy from hermix.tracking.metrics import Metric
 lazy from hermix.tracking.objectives import EntropyChange, PosteriorEntropy
 lazy from hermix.tracking.problem import Problem

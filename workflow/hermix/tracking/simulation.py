@@ -1,7 +1,7 @@
 """The closed loop: predict, choose an action, observe and update."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -109,9 +109,11 @@ def iterate_revisits(problem: Problem, trials: Trials, policy: Policy | type) ->
     """Run the closed loop, and yield each revisit. The arguments are as in `simulate_trials`."""
     choose_action = policy() if isinstance(policy, type) else policy
     state = create_initial_state(problem, trials)
+    memory: dict[Any, Any] = {}
     for index, states in enumerate(trials.states):
         draws = RandomDraws(*(array[index] for array in trials.draws))
         step = Step(problem, state, draws.policy_uniforms.copy())
+        step.memory = memory
         u, surrogate = select_action(choose_action, step)
         evaluations, sensor_states = step.evaluations, step.apply_action(u[:, None])
         detected, measurements = _simulate_measurements(

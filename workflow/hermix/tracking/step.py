@@ -1,8 +1,9 @@
 """One planning step, as a policy sees it: the belief, the objective and the lookahead."""
 
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -71,6 +72,8 @@ class Step:
         The sensor states to which u is applied.
     random : ndarray, shape (trials, a)
         Uniform numbers from each trial's own stream, for a randomised policy.
+    memory : dict
+        Whatever the policy stored in it at earlier revisits of this batch of trials.
     problem : Problem
         The sensor, the tracker and the objective. Its truth model is hidden.
     scenario
@@ -78,6 +81,7 @@ class Step:
     """
 
     def __init__(self, problem: Problem, state: LoopState, random: Array) -> None:
+        self.memory: dict[Any, Any] = {}
         self.problem, self.scenario, self.random = problem.without_truth, problem.scenario, random
         self.periodic = problem.periodic.copy()
         self.lower, self.upper = (bound.copy() for bound in problem.bounds)
@@ -119,6 +123,26 @@ class Step:
         return self._counter.count
 
     @property
+    def tracks(self) -> GaussianMixture:
+        """`belief` with one batch axis, which runs over the targets of each trial in turn."""
+        return self._tracks
+
+    @property
+    def previous_sensor_states(self) -> Array:
+        """The sensor states of the previous revisit's measurement, shape (trials, s)."""
+        return self._state.sensor_states.copy()
+
+    @property
+    def measurement_dimension(self) -> int:
+        """The number m of coordinates in a measurement."""
+        arguments = self._tracks.means[:1, 0], self.sensor_states[:1]
+        return evaluate_measurements(self.problem.sensor, *arguments).shape[-1]
+
+    def count_evaluations(self, count: int) -> None:
+        """Add `count` evaluations for each trial, made without `objective`, to `evaluations`."""
+        self._counter.count += self._branch_count * count
+
+    @property
     def can_point(self) -> bool:
         """Whether the sensor can give the action that points at a location in measurement space."""
         sensor_type = type(self.problem.sensor)
@@ -126,7 +150,7 @@ class Step:
             sensor_type, "compute_pointing_action", None
         ) is not SensorModel.compute_pointing_action or (
             getattr(sensor_type, "apply_action", None) is SensorModel.apply_action
-            and self._find_measurement_dimension() == len(self.lower)
+            and self.measurement_dimension == len(self.lower)
         )
 
     @property
@@ -177,6 +201,12 @@ class Step:
         if self._grid_values is None:  # A grid search and the diagnostics share one evaluation.
             self._grid_values = self._evaluate_objective(actions)
         return self._grid_values.copy()
+
+    def replace_objective(self, objective: Any) -> Step:
+        """Return this step with another objective. Its evaluations are added to this step's."""
+        step = copy(self)
+        step.problem, step._grid_values = replace(self.problem, objective=objective), None
+        return step
 
     def predict_measurement(self, u: ArrayLike) -> MeasurementPrediction:
         """Linearise the sensor for actions `u`, shaped as for `objective`.
@@ -271,7 +301,7 @@ class Step:
                 f"u must have shape ({trial_count}, a) or ({trial_count}, branches, a); "
                 f"got {actions.shape}"
             )
-        dimension = self._find_measurement_dimension()
+        dimension = self.measurement_dimension
         shape = *actions.shape[:-1], *self._state.target_shape, dimension
         outcomes = np.full(shape, np.nan)
         if measurements is not None:
@@ -299,10 +329,6 @@ class Step:
 
     def _apply_action(self, actions: Array) -> Array:
         return apply_actions(self.problem, actions, self.sensor_states[:, None])
-
-    def _find_measurement_dimension(self) -> int:
-        arguments = self._tracks.means[:1, 0], self.sensor_states[:1]
-        return evaluate_measurements(self.problem.sensor, *arguments).shape[-1]
 
     def _evaluate_objective(self, actions: Array) -> Array:
         sensor, sensor_states = self.problem.sensor, self._apply_action(actions)
