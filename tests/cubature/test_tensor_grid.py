@@ -6,7 +6,7 @@ import hermix
 import oracles
 from hermix import GaussianMixture
 from hermix.cubature.fixed import tensor_grid
-from hermix.mixture.gaussian_mixture import get_packed_components
+from hermix.mixture.packing import get_packed_components
 
 # Batch size, component count, dimension and order. They cover both layouts of the lanes, with and
 # without outer axes.

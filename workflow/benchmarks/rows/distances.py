@@ -13,7 +13,7 @@ from benchmarks.timing import BenchmarkRunner, TimingResult
 from hermix import GaussianMixture
 from hermix._typing import Array
 
-type Parameters = tuple[Array, ...]
+type Parameters = tuple[Array, Array, Array]
 
 
 def _integrate_product(p: Parameters, q: Parameters) -> Array:

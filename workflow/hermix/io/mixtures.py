@@ -20,8 +20,8 @@ from hermix.integrations.xarray import (
 )
 from hermix.io.files import FileError, StrPath, check_document_size, read_document, write_bytes
 from hermix.io.results import open_netcdf, read_netcdf, write_result
-from hermix.mixture.gaussian_mixture import GaussianMixture, validate_mixture
-from hermix.mixture.parameters import get_covariance
+from hermix.mixture.gaussian_mixture import GaussianMixture
+from hermix.mixture.parameters import get_covariance, validate_mixture
 
 _SUFFIXES = ".yaml", ".yml", ".json", ".nc"
 _FACTOR_TOLERANCE = 1e-6

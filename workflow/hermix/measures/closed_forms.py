@@ -135,7 +135,7 @@ def _compute_tied_product(p: GaussianMixture, q: GaussianMixture) -> tuple[float
     """Convolve one mixture with the tied one's component, and evaluate it at that one's means."""
     if not isinstance(shared := get_covariance(p), TiedCovariance):
         return _compute_tied_product(q, p)
-    covariance = get_covariance(q).transform(np.eye(q.dimension), shared)
+    covariance = get_covariance(q).apply_linear_map(np.eye(q.dimension), shared)
     log_densities = build_mixture(type(q), q.weights, q.means, covariance).log_density(p.means)
     is_used = p.weights > 0
     log_terms = np.maximum(np.log(p.weights[is_used]) + log_densities[is_used], LOG_ZERO)

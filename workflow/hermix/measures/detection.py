@@ -36,8 +36,9 @@ from hermix.measures.linear_sensor import (
     build_joint_mixture,
     build_measurement_mixture,
 )
+from hermix.mixture.factors import invert_factors
 from hermix.mixture.gaussian_mixture import GaussianMixture
-from hermix.mixture.operations import invert_factors, multiply_factors
+from hermix.mixture.linear_map import multiply_factors
 
 type DetectionFunction = Callable[[Array], ArrayLike]
 

@@ -8,8 +8,10 @@ from numpy.typing import ArrayLike
 from hermix._typing import Array, Shape
 from hermix._validation import broadcast_batch_shapes, format_element_name, validate_finite_array
 from hermix.kernels.gaussian.components import LOG_2PI
-from hermix.mixture.gaussian_mixture import GaussianMixture, validate_mixture
-from hermix.mixture.operations import compute_triangular_factors, multiply_factors
+from hermix.mixture.factors import compute_triangular_factors
+from hermix.mixture.gaussian_mixture import GaussianMixture
+from hermix.mixture.linear_map import multiply_factors
+from hermix.mixture.parameters import validate_mixture
 
 
 class LinearSensor(NamedTuple):

@@ -80,7 +80,7 @@ def condition_on[Mixture: MixtureParameters](
         raise ValueError(f"values must have shape (..., {count}), not {points.shape}")
     broadcast_batch_shapes(g=g.batch_shape, values=points.shape[:-1])
     ordered = get_covariance(compute_marginal(g, observed + others))
-    whiten, deviations, gains, covariance = ordered.condition(count)
+    whiten, deviations, gains, covariance = ordered.condition_on_leading(count)
     log_priors = np.log(g.weights) - np.log(deviations).sum(axis=-1)
     observed_means, means = g.means[..., observed], g.means[..., others]
     whitened = whiten(points[..., None, :] - observed_means)

@@ -77,7 +77,7 @@ class Covariance(ABC):
             lambda: np.broadcast_to(self.multiply_factors(np.eye(self.dimension)), matrices.shape),
         )
 
-    def transform(self, matrix: Array, noise: Covariance) -> Covariance:
+    def apply_linear_map(self, matrix: Array, noise: Covariance) -> Covariance:
         """Return M C Mᵀ + N, for a `matrix` M of shape (..., m, d) and a tied `noise` N."""
         factors = self.multiply_factors(matrix[..., None, :, :])
         return self._build_dense(
@@ -110,7 +110,7 @@ class Covariance(ABC):
         """Index the component axis. Indices of shape (C, K') add a last batch axis of length C."""
 
     @abstractmethod
-    def condition(self, count: int) -> Conditional:
+    def condition_on_leading(self, count: int) -> Conditional:
         """Condition on the first `count` coordinates."""
 
     @abstractmethod
@@ -164,7 +164,7 @@ class FullCovariance(Covariance):
         )
 
     @override
-    def condition(self, count: int) -> Conditional:
+    def condition_on_leading(self, count: int) -> Conditional:
         observed, others = self.factors[..., :count, :count], self.factors[..., count:, count:]
         inverses = invert_factors(observed)
         return Conditional(
@@ -259,11 +259,11 @@ class DiagonalCovariance(Covariance):
         return matrices * np.sqrt(self.variances)[..., None, :]
 
     @override
-    def transform(self, matrix: Array, noise: Covariance) -> Covariance:
+    def apply_linear_map(self, matrix: Array, noise: Covariance) -> Covariance:
         noise_variances = noise.values.diagonal(axis1=-2, axis2=-1)
         has_correlated_noise = np.count_nonzero(noise.values) > np.count_nonzero(noise_variances)
         if has_correlated_noise or np.count_nonzero(matrix, axis=-2).max(initial=0) > 1:
-            return super().transform(matrix, noise)
+            return super().apply_linear_map(matrix, noise)
         variances = self.variances @ (matrix**2).mT + noise_variances[..., None, :]
         return self._build_diagonal(variances)
 
@@ -280,7 +280,7 @@ class DiagonalCovariance(Covariance):
         return self._build_diagonal(self.variances[..., indices, :])
 
     @override
-    def condition(self, count: int) -> Conditional:
+    def condition_on_leading(self, count: int) -> Conditional:
         deviations = np.sqrt(self.variances[..., :count])
         others = self._build_diagonal(self.variances[..., count:])
         return Conditional(lambda residuals: residuals / deviations, deviations, None, others)

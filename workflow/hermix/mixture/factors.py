@@ -11,7 +11,8 @@ _MIN_RELATIVE_PIVOT = 1e-12  # Of a row's largest entry. A smaller pivot keeps u
 
 def compute_triangular_factors(factors: Array) -> Array:
     """Return the Cholesky factor of F Fᵀ, for F of shape (..., m, n ≥ m), without forming F Fᵀ."""
-    lower = run_interruptibly(np.linalg.qr, factors.size * factors.shape[-2], factors.mT, "r").mT
+    time_ns = factors.size * factors.shape[-2]
+    lower = run_interruptibly(lambda: np.linalg.qr(factors.mT, mode="r"), time_ns).mT
     return lower * np.copysign(1, lower.diagonal(axis1=-2, axis2=-1))[..., None, :]
 
 

@@ -19,18 +19,15 @@ from hermix.kernels.runtime.simd import LANE_COUNT
 from hermix.mixture import conditioning, converters, linear_map, reduction, splitting, univariate
 from hermix.mixture.packing import (
     get_packed_components,
-    get_packed_covariances,  # noqa: F401
     has_diagonal_rows,
     whiten_tied,
 )
 from hermix.mixture.parameters import (
-    MAX_WHITENED_MEAN,  # noqa: F401
     MixtureParameters,
     get_covariance,
     validate_mixture,  # noqa: F401
     whiten_points,
 )
-from hermix.mixture.validation import validate_coordinates  # noqa: F401
 
 type _Converter = classmethod[GaussianMixture, ..., GaussianMixture]
 

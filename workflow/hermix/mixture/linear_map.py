@@ -60,7 +60,7 @@ def apply_linear_map[Mixture: MixtureParameters](
         offset=offset.shape[:-1],
         noise=errors.values.shape[:-2],
     )
-    covariance = get_covariance(g).transform(matrix, errors)
+    covariance = get_covariance(g).apply_linear_map(matrix, errors)
     means = g.means @ matrix.mT + offset[..., None, :]
     try:
         return build_mixture(type(g), g.weights, means, covariance)

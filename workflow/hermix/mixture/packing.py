@@ -1,7 +1,5 @@
 """The forms in which the kernels read a mixture."""
 
-import numpy as np
-
 from hermix._typing import Array, Shape
 from hermix._validation import flatten_batch_axes
 from hermix.mixture.covariance import DiagonalCovariance, FullCovariance
@@ -38,20 +36,6 @@ def get_packed_components(g: MixtureParameters, batch_shape: Shape | None = None
     if batch_shape is None or batch_shape == g._batch_shape:
         return packed
     return flatten_batch_axes(g._make_readonly_view(packed), batch_shape, 2)
-
-
-def get_packed_covariances(g: MixtureParameters, batch_shape: Shape | None = None) -> Array:
-    """Return the matrices that accompany the packed rows: (mixtures, K, d, d).
-
-    Diagonal rows need none, and give shape (mixtures, K, 0, 0).
-    """
-    if has_diagonal_rows(g):
-        matrices = np.empty((*g._weights.shape, 0, 0))
-    else:
-        matrices = flatten_batch_axes(g._covariance.to_matrices(), (len(g._means),), 3)
-    if batch_shape is None or batch_shape == g._batch_shape:
-        return matrices
-    return flatten_batch_axes(g._make_readonly_view(matrices), batch_shape, 3)
 
 
 def convert_to_full[Mixture: MixtureParameters](g: Mixture) -> Mixture:

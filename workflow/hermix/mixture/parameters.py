@@ -55,9 +55,9 @@ class MixtureParameters:
         covariances: ArrayLike,
         covariance_type: str = "full",
     ) -> None:
-        self._initialise(weights, means, covariances, get_covariance_class(covariance_type))
+        self._set_parameters(weights, means, covariances, get_covariance_class(covariance_type))
 
-    def _initialise(
+    def _set_parameters(
         self,
         weights: ArrayLike,
         means: ArrayLike,
@@ -298,5 +298,7 @@ def build_mixture[Mixture: MixtureParameters](
 ) -> Mixture:
     """Build the result of an operation. The leading axes of the arguments broadcast."""
     g = object.__new__(cls)
-    g._initialise(weights, means, covariance.values, type(covariance), covariance.compute_factors)
+    g._set_parameters(
+        weights, means, covariance.values, type(covariance), covariance.compute_factors
+    )
     return g

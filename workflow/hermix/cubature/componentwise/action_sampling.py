@@ -43,11 +43,8 @@ from hermix.kernels.integrands.responsibilities import (
     ActionTables,
 )
 from hermix.kernels.runtime.simd import LANE_COUNT
-from hermix.mixture.gaussian_mixture import (
-    GaussianMixture,
-    get_packed_components,
-)
-from hermix.mixture.packing import whiten_tied
+from hermix.mixture.gaussian_mixture import GaussianMixture
+from hermix.mixture.packing import get_packed_components, whiten_tied
 
 METHOD, FORM = "action_sampling", Reweighting
 

@@ -34,11 +34,8 @@ from hermix.kernels.integrands.responsibilities import (
     sample_controls,
 )
 from hermix.kernels.runtime.simd import LANE_COUNT
-from hermix.mixture.gaussian_mixture import (
-    GaussianMixture,
-    get_packed_components,
-    has_diagonal_rows,
-)
+from hermix.mixture.gaussian_mixture import GaussianMixture
+from hermix.mixture.packing import get_packed_components, has_diagonal_rows
 
 _MAX_COMPONENTS = 64  # The control variates cost K² per point.
 _MAX_TIED_DIMENSION = 32  # Above this, one full row per component uses too much memory.

@@ -18,7 +18,8 @@ from hermix.kernels.gaussian.components import can_fit_in_lanes
 from hermix.kernels.gaussian.density import estimate_density_time_ns
 from hermix.kernels.gaussian.layout import sort_by_determinant
 from hermix.kernels.runtime.simd import LANE_COUNT
-from hermix.mixture.gaussian_mixture import GaussianMixture, get_packed_components, whiten_tied
+from hermix.mixture.gaussian_mixture import GaussianMixture
+from hermix.mixture.packing import get_packed_components, whiten_tied
 
 _TRANSPOSE_DISCOUNT = 0.9  # A layout that transposes components must save a tenth of the passes.
 

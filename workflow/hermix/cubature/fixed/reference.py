@@ -9,7 +9,8 @@ from hermix._typing import Array
 from hermix._validation import validate_positive_float
 from hermix.cubature.estimate import Estimate, check_tolerance
 from hermix.kernels.gaussian.components import LOG_ZERO
-from hermix.mixture.gaussian_mixture import GaussianMixture, validate_mixture
+from hermix.mixture.gaussian_mixture import GaussianMixture
+from hermix.mixture.parameters import validate_mixture
 
 _MAX_DIMENSION = 2
 _RADIUS = 9.0  # In standard deviations. The mass beyond it is under 1e-18.
@@ -58,7 +59,7 @@ def _integrate_panels(g: GaussianMixture, tol: float) -> Array:
     """Return the entropy of one mixture and its error."""
     is_used = g.weights > 0
     means = g.means[is_used]
-    g = GaussianMixture(g.weights[is_used], means - means[0], g.covariances[is_used])
+    g = GaussianMixture.from_cholesky(g.weights[is_used], means - means[0], g.cholesky[is_used])
 
     def evaluate_integrand(points: Array) -> Array:
         log_density = np.maximum(g.log_density(points), LOG_ZERO)

@@ -9,13 +9,9 @@ from hermix.kernels.cubature.taylor import expand_simd_centres, expand_simd_mixt
 from hermix.kernels.gaussian.components import can_fit_in_lanes
 from hermix.kernels.gaussian.density import estimate_density_time_ns
 from hermix.kernels.runtime.simd import LANE_COUNT
-from hermix.mixture.gaussian_mixture import (
-    GaussianMixture,
-    get_packed_components,
-    has_diagonal_rows,
-    whiten_tied,
-)
-from hermix.mixture.operations import MAX_SPLITS, split_widest_components
+from hermix.mixture.gaussian_mixture import GaussianMixture
+from hermix.mixture.packing import get_packed_components, has_diagonal_rows, whiten_tied
+from hermix.mixture.splitting import MAX_SPLITS, split_widest_components
 
 # From Huber et al.'s table. The four components then have a total variance of 0.9273, which is why
 # the split estimate is biased low.

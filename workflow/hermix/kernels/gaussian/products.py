@@ -31,7 +31,7 @@ type Scaled = tuple[SimdVector, SimdVector]
 
 
 @compile_inline
-def _rescale(mantissa: SimdVector, exponent: SimdVector) -> Scaled:
+def _limit_mantissa(mantissa: SimdVector, exponent: SimdVector) -> Scaled:
     sign = select_greater(mantissa, _MAX_MANTISSA, 1.0, 0.0)
     sign = select_greater(1 / _MAX_MANTISSA, mantissa, -1.0, sign)
     factor = select_greater(sign, 0.0, 1 / _STEP, select_greater(0.0, sign, _STEP, 1.0))
@@ -55,12 +55,14 @@ def _compute_term(vectors: Array, dimension: int, row_length: int) -> Scaled:
     matrix, whitened = vectors[3, : dimension**2], vectors[4, :dimension]
     factorise_sum(first, second, (1.0, 1.0), row, matrix.reshape((dimension, dimension)))
     distance = 0.0 * first[WEIGHT]
-    mantissa, exponent = _rescale(first[WEIGHT], distance)
-    weight, exponent = _rescale(second[WEIGHT], exponent)
-    mantissa, exponent = _rescale(mantissa * weight, exponent)
+    mantissa, exponent = _limit_mantissa(first[WEIGHT], distance)
+    weight, exponent = _limit_mantissa(second[WEIGHT], exponent)
+    mantissa, exponent = _limit_mantissa(mantissa * weight, exponent)
     for i in range(dimension):
         z = whiten_axis(row, i, get_mean_entry(first, i) - get_mean_entry(second, i), whitened)
-        mantissa, exponent = _rescale(mantissa * get_reciprocal_scale(row, dimension, i), exponent)
+        mantissa, exponent = _limit_mantissa(
+            mantissa * get_reciprocal_scale(row, dimension, i), exponent
+        )
         distance += z * z
     exponent = maximum(exponent - 0.5 * distance, LOG_ZERO)
     return mantissa, select_greater(mantissa, 0.0, exponent, LOG_ZERO)
