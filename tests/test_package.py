@@ -25,7 +25,7 @@ LAYERS = [
     ({"tracking"}, NUMERICAL),
     ({"settings"}, {"pydantic"}),
     ({"problems"}, NUMERICAL),
-    ({"io"}, {*DATA, "ruamel", "hermix.integrations.xarray"}),
+    ({"io"}, {*DATA, "pymap3d", "ruamel", "hermix.integrations.xarray"}),
     ({"studies"}, {*DATA, "hermix.integrations.xarray", "distributed", "sklearn"}),
     ({"reporting"}, {*DATA, "jinja2", "markupsafe", "matplotlib", "pylatexenc"}),
     ({"pipeline", "cli"}, {*DATA, "snakemake"}),

@@ -5,13 +5,13 @@ from typing import Any
 
 from _job import Job
 
-from hermix.io.trajectories import read_trajectories
+from hermix.io.trajectories import read_recording
 from hermix.problems.catalogue import REVISIT_TIMES, assemble_experiment
 from hermix.problems.experiment import Experiment, PolicyEntry
+from hermix.settings.recording import Recording
 from hermix.studies.problems.simulation import Simulation
 from hermix.studies.problems.trials import list_group_policies, simulate_experiment
 from hermix.studies.problems.tuning import Simulator
-from hermix.tracking.recorded_truth import RecordedTruth
 
 
 def load_policies(job: Job, group: str) -> tuple[Simulator, dict[str, PolicyEntry]]:
@@ -35,18 +35,19 @@ def load_experiment(job: Job) -> Experiment:
         for key in ("models", "policies", "baselines")
     )
     if reference := settings.get("trajectories"):
-        trajectories = read_trajectories(
+        models["truth"] = read_recording(
             job.get_file(reference),
-            settings["columns"],
-            add_velocities=settings["add_velocities"],
-            revisit_time=None if "tracker" in models else REVISIT_TIMES.get(settings["base"]),
+            tracker_revisit_time=None
+            if "tracker" in models
+            else REVISIT_TIMES.get(settings["base"]),
+            **{key: settings[key] for key in Recording.model_fields},
         )
-        models["truth"] = RecordedTruth(trajectories)
     return assemble_experiment(
         settings["base"],
         models,
         policies=policies,
         baselines=baselines,
+        revisit_time=settings["revisit_time"],
         **{key: settings[key] for key in ("position", "axis_names", "units", "sensor_position")},
     )
 

@@ -12,7 +12,7 @@ import hermix
 from benchmarks.registry import Target, declare_check, register_benchmark
 from benchmarks.timing import BenchmarkRunner, TimingResult
 from hermix._typing import Array
-from hermix.io.trajectories import read_trajectories
+from hermix.io.trajectories import read_recording
 from hermix.problems import search
 from hermix.tracking import Problem, draw_trials, simulate_trials
 from hermix.tracking.policies import choose_random_action, plan_two_steps
@@ -119,6 +119,6 @@ def _time_trajectory_file(runner: BenchmarkRunner) -> TimingResult:
         return runner.compare_timings(
             "trajectory file",
             f"{row_count} rows",
-            lambda: read_trajectories(path, ["x", "y"]).squeeze(),
+            lambda: read_recording(path, columns=["x", "y"]).trajectories[0, :, 0],
             {"numpy.genfromtxt": lambda: np.genfromtxt(path, delimiter=",", skip_header=1)[:, 1:]},
         )

@@ -28,8 +28,12 @@ ACCELERATION_NOISE = 5e-4  # m/s²
 
 _RANGE_INTERVAL_COUNT = 6
 _FISHER_HEADINGS = np.linspace(-math.pi, math.pi, 36, endpoint=False)[:, None]
-_TRANSITION = build_transition_matrix(0, REVISIT_TIME)
-_NOISE_GAIN = ACCELERATION_NOISE * build_noise_gain_matrix(REVISIT_TIME)
+
+
+def _build_motion(revisit_time: float) -> tuple[Array, Array]:
+    """Return the transition matrix and the gain of unit process noise, for one revisit."""
+    noise_gain = ACCELERATION_NOISE * build_noise_gain_matrix(revisit_time)
+    return build_transition_matrix(0, revisit_time), noise_gain
 
 
 class CruisingTarget(TruthModel):
@@ -39,8 +43,9 @@ class CruisingTarget(TruthModel):
         """Draw the states, shape (revisits + 1, 4)."""
         initial_range = np.exp(rng.uniform(*np.log(RANGE_LIMITS)))
         states = [np.array([initial_range, 0, *rng.normal(0, VELOCITY_DEVIATION, 2)])]
-        for noise in rng.standard_normal((REVISIT_COUNT, 2)) @ _NOISE_GAIN.T:
-            states.append(_TRANSITION @ states[-1] + noise)
+        transition, noise_gain = _build_motion(REVISIT_TIME)
+        for noise in rng.standard_normal((REVISIT_COUNT, 2)) @ noise_gain.T:
+            states.append(transition @ states[-1] + noise)
         return np.array(states)
 
 
@@ -51,11 +56,12 @@ class BearingSensor(SensorModel):
     periodic_actions = (True,)
     measurement_periods = (2 * math.pi,)
     initial_state = (0.0, 0.0)
+    revisit_time = REVISIT_TIME
 
     def apply_action(self, u: Array, sensor_states: Array) -> Array:
         """Move the observer for one revisit along the heading `u`."""
         directions = np.concatenate([np.cos(u), np.sin(u)], axis=-1)
-        return sensor_states + OBSERVER_SPEED * REVISIT_TIME * directions
+        return sensor_states + OBSERVER_SPEED * self.revisit_time * directions
 
     def measure(self, states: Array, sensor_states: Array) -> Array:
         """Return the bearing from the observer."""
@@ -100,6 +106,9 @@ def select_fisher_heading(step: Step, *, horizon: int) -> Array:
     shape = len(step.random), -1, 1, 4  # Trials, targets, headings and state coordinates.
     means, covariances = step.belief.mean.reshape(shape), step.belief.covariance.reshape(*shape, 4)
     observers = step.sensor_states[:, None, None]
+    transition, noise_gain = _build_motion(
+        getattr(step.problem.sensor, "revisit_time", REVISIT_TIME)
+    )
     for _ in range(horizon):
         observers = step.problem.sensor.apply_action(_FISHER_HEADINGS, observers)
         x, y = np.moveaxis(means[..., :2] - observers, -1, 0)
@@ -107,8 +116,8 @@ def select_fisher_heading(step: Step, *, horizon: int) -> Array:
         cross = np.matvec(covariances, jacobians)
         variances = np.vecdot(jacobians, cross) + BEARING_NOISE**2
         bounds = covariances - cross[..., None] * (cross / variances[..., None])[..., None, :]
-        means = means @ _TRANSITION.T
-        covariances = _TRANSITION @ bounds @ _TRANSITION.T + _NOISE_GAIN @ _NOISE_GAIN.T
+        means = means @ transition.T
+        covariances = transition @ bounds @ transition.T + noise_gain @ noise_gain.T
     return _FISHER_HEADINGS[np.linalg.det(bounds[..., :2, :2]).prod(axis=1).argmin(axis=1)]
 
 
@@ -121,13 +130,16 @@ def compute_range_error(records: Records) -> Array:
     return np.abs(estimated - actual)
 
 
-def create_experiment() -> Experiment:
-    """Return the `bearing_only` problem with its baselines and metrics."""
+def create_experiment(revisit_time: float = REVISIT_TIME) -> Experiment:
+    """Return the `bearing_only` problem. Another `revisit_time`, in s, needs another truth."""
+    sensor = BearingSensor()
+    sensor.revisit_time = revisit_time
+    transition, noise_gain = _build_motion(revisit_time)
     tracker = GaussianSumTracker(
-        _TRANSITION, _NOISE_GAIN @ _NOISE_GAIN.T, draw_range_prior, max_components=8
+        transition, noise_gain @ noise_gain.T, draw_range_prior, max_components=8
     )
     return Experiment(
-        Problem(CruisingTarget(), BearingSensor(), tracker),
+        Problem(CruisingTarget(), sensor, tracker),
         description=(
             "An observer at 10 knots measures only the bearing of a moving target, once a minute, "
             "and chooses its heading. The range is unknown, from 4 to 20 km, until it manoeuvres."

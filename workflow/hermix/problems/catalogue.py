@@ -12,7 +12,7 @@ from hermix.tracking.metrics import ERROR_METRICS
 from hermix.tracking.policies import choose_random_action, select_predicted_action
 from hermix.tracking.problem import Problem
 
-EXPERIMENTS: dict[str, Callable[[], Experiment]] = {
+EXPERIMENTS: dict[str, Callable[..., Experiment]] = {
     "search": search.create_experiment,
     "multi_target": multi_target.create_experiment,
     "bearing_only": bearing_only.create_experiment,
@@ -28,6 +28,8 @@ REVISIT_TIMES = {
 }
 """The time step in s of each built-in tracker. That of `search` has no unit of time."""
 
+_ANY_REVISIT_TIME = "multi_target", "bearing_only"  # Their `create_experiment` takes one.
+
 GENERAL_BASELINES = {"predicted": select_predicted_action, "random": choose_random_action}
 """The baselines of a problem with a user's sensor. `predicted` needs a sensor that can point."""
 
@@ -42,6 +44,7 @@ def assemble_experiment(
     axis_names: Sequence[str] = (),
     units: str | None = None,
     sensor_position: Sequence[int] = (),
+    revisit_time: float | None = None,
 ) -> Experiment:
     """Return the experiment `base`, with some or all of its models replaced.
 
@@ -61,6 +64,8 @@ def assemble_experiment(
         The names of the first two coordinates of `position`, and their units.
     sensor_position : sequence of int, optional
         The two coordinates of the sensor state that are a moving platform's position.
+    revisit_time : float, optional
+        The time step of a recorded truth in s, which the models of `base` then use.
 
     Returns
     -------
@@ -81,7 +86,10 @@ def assemble_experiment(
     if base is None:
         experiment = Experiment(Problem(**instances), "", GENERAL_BASELINES)
     else:
-        experiment = EXPERIMENTS[base]()
+        arguments = [revisit_time] if revisit_time and base in _ANY_REVISIT_TIME else []
+        if not arguments and revisit_time not in (None, REVISIT_TIMES.get(base, revisit_time)):
+            raise ValueError(f"{base} needs revisit_time={REVISIT_TIMES[base]}; got {revisit_time}")
+        experiment = EXPERIMENTS[base](*arguments)
         problem = replace(experiment.problem, **instances)
         if "sensor" in models:
             plane = {key: getattr(experiment, key) for key in ("position", "axis_names", "units")}
@@ -91,7 +99,8 @@ def assemble_experiment(
     if models:
         names = ", ".join(f"{role} {type(model).__name__}" for role, model in instances.items())
         prefix = f"The {base} problem" if base else "A problem"
-        experiment = replace(experiment, description=f"{prefix} with the {names}.")
+        source = getattr(instances.get("truth"), "description", "")
+        experiment = replace(experiment, description=f"{prefix} with the {names}. {source}".strip())
     policies, baselines = policies or {}, baselines or {}
     if clashes := {*policies, *baselines} & experiment.baselines.keys():
         raise ValueError(f"{min(clashes)!r} is a built-in policy; choose another name")

@@ -133,11 +133,11 @@ def compute_total_cost(records: Records) -> Array:
     return compute_mean_error(records) + DWELL_PRICE_METRES * compute_mean_dwell(records)
 
 
-def create_experiment() -> Experiment:
-    """Return the `multi_target` problem with its baselines and metrics."""
-    noise_gain = ACCELERATION_NOISE * build_noise_gain_matrix(REVISIT_TIME)
+def create_experiment(revisit_time: float = REVISIT_TIME) -> Experiment:
+    """Return the `multi_target` problem. Another `revisit_time`, in s, needs another truth."""
+    noise_gain = ACCELERATION_NOISE * build_noise_gain_matrix(revisit_time)
     tracker = InteractingMultipleModel(
-        build_transition_matrix(TURN_RATES, REVISIT_TIME),
+        build_transition_matrix(TURN_RATES, revisit_time),
         noise_gain @ noise_gain.T,
         initial_deviations=[30, 30, 10, 10],
         stay_probability=STAY_PROBABILITY,

@@ -13,6 +13,7 @@ from hermix.settings.base import (
     is_plugin_reference,
 )
 from hermix.settings.radar import BUILT_IN_GROUP, MAX_USER_POLICIES
+from hermix.settings.recording import Recording
 
 BuiltInProblem = Literal[
     "search", "multi_target", "bearing_only", "source_localisation", "orbit_custody"
@@ -47,7 +48,7 @@ def _validate_truth(source: str) -> str:
 Plugin = Annotated[str, AfterValidator(_validate_plugin)]
 
 
-class OwnProblem(Section):
+class OwnProblem(Recording):
     """One entry of `problems.own`. docs/your-problem.md describes its keys."""
 
     base: BuiltInProblem | None = None
@@ -57,8 +58,6 @@ class OwnProblem(Section):
     sensor: Plugin | None = None
     tracker: Plugin | None = None
     inputs: TupleOf[str] | None = None
-    columns: TupleOf[str] = ()
-    add_velocities: bool = False
     position: TupleOf[Annotated[Integer, Field(ge=0)]] = ()
     policies: NamedEntries[Plugin] = Field(default_factory=dict, max_length=MAX_USER_POLICIES)
     baselines: NamedEntries[Plugin] = Field(default_factory=dict, max_length=MAX_USER_POLICIES)
@@ -88,8 +87,11 @@ class OwnProblem(Section):
                 + ", ".join(BUILT_IN_PROBLEMS)
             )
         if not is_trajectory_file(self.truth or ""):
-            if self.columns or self.add_velocities:
-                raise ValueError("columns and add_velocities apply only if truth is a .csv file")
+            if (
+                keys := self.model_dump(exclude_defaults=True).keys()
+                & Recording.model_fields.keys()
+            ):
+                raise ValueError(f"{min(keys)} applies only if truth is a .csv file")
         elif not self.columns:
             raise ValueError(f"needs columns: the names of the state's columns in {self.truth}")
         if len(set(self.position)) < len(self.position):
