@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermix._parallel import run_parallel
+from hermix._parallel import run_interruptibly, run_parallel
 from hermix._typing import Array
 from hermix._validation import (
     broadcast_batch_shapes,
@@ -150,7 +150,10 @@ class GaussianMixture(MixtureParameters):
         (5, 1)
         """
         size = validate_integer("size", size, minimum=0)
-        generator = np.random.default_rng(rng)
+        time_ns = len(self._means) * size * 100 * self.dimension
+        return run_interruptibly(self._draw_points, time_ns, size, np.random.default_rng(rng))
+
+    def _draw_points(self, size: int, generator: np.random.Generator) -> Array:
         counts = generator.multinomial(size, self.weights).ravel()
         indices = np.repeat(np.arange(len(counts)), counts).reshape(len(self._means), size)
         indices = generator.permuted(indices, axis=1)

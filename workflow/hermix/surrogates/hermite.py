@@ -184,7 +184,7 @@ class HermiteSurrogate(Surrogate):
         arguments = (nodes - mean) / scale, weights, powers
         time_ns = len(nodes) * term_count * (term_count + 20)
         projection, leverages = run_interruptibly(_solve_least_squares, time_ns, *arguments)
-        to_monomials = projection @ _build_monomial_conversion(powers)
+        to_monomials = _convert_to_monomials(projection, powers)
         design = Design(nodes, weights, powers, to_monomials, mean, scale)
         error_scales = 1 / np.where(leverages < _MAX_LEVERAGE, 1 - leverages, np.nan)
         return cls(design, values, projection, error_scales)
@@ -346,7 +346,7 @@ def _build_design(dimension: int, degree: int, order: int, sparse: bool) -> tupl
     else:
         nodes, weights = TensorRule(order).nodes_and_weights(dimension)
         projection = _build_projection(nodes, weights, powers)
-    to_monomials = projection @ _build_monomial_conversion(powers)
+    to_monomials = _convert_to_monomials(projection, powers)
     return Design(nodes, weights, powers, to_monomials), projection
 
 
@@ -357,9 +357,10 @@ def _build_projection(nodes: Array, weights: Array, powers: Array) -> Array:
     return weights[:, None] * build_product_basis(table, powers)
 
 
-def _build_monomial_conversion(powers: Array) -> Array:
-    """Return the matrix from Hermite coefficients to monomial coefficients."""
-    return build_product_basis(_expand_hermite_polynomials(int(powers.max()))[powers], powers)
+def _convert_to_monomials(coefficients: Array, powers: Array) -> Array:
+    """Convert each row of Hermite coefficients to monomial coefficients."""
+    matrix = build_product_basis(_expand_hermite_polynomials(int(powers.max()))[powers], powers)
+    return run_interruptibly(np.matmul, coefficients.size * len(powers) / 10, coefficients, matrix)
 
 
 @cache

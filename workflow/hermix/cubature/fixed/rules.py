@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import ndtri, roots_hermitenorm
 lazy from scipy.stats.qmc import Sobol  # Importing scipy.stats takes a second.
 
+from hermix._parallel import run_interruptibly
 from hermix._typing import Array
 from hermix._validation import validate_integer
 from hermix.kernels.runtime.simd import LANE_COUNT
@@ -266,7 +267,9 @@ def build_sparse_grid(level: int, dimension: int) -> tuple[Array, Array, Array]:
     repeated = np.concatenate([nodes for _, nodes, _ in terms]) + 0.0
     # Rows compare as bytes, which is many times faster than np.unique along an axis.
     keys = repeated.view(f"V{8 * dimension}").ravel()
-    _, first, inverse_indices = np.unique(keys, return_index=True, return_inverse=True)
+    _, first, inverse_indices = run_interruptibly(
+        lambda: np.unique(keys, return_index=True, return_inverse=True), 1000 * len(keys)
+    )
     weights = np.bincount(
         inverse_indices,
         np.concatenate([coefficient * weights for coefficient, _, weights in terms]),
