@@ -36,3 +36,18 @@ def test_polynomials_match_the_c_library(function, oracle, x, rtol):
     values = x.reshape(-1, LANE_COUNT).copy()
     apply_function(values)
     assert_allclose(values.ravel(), oracle(x), rtol=rtol)
+
+
+def test_single_precision_polynomials_match_the_c_library():
+    @njit
+    def apply_functions(values):
+        lanes = as_lanes(values)
+        for n in range(lanes.shape[1]):
+            lanes[0, n], lanes[1, n] = elementary.exp(lanes[0, n]), elementary.log(lanes[1, n])
+            lanes[2, n] = elementary.compute_normal_quantile(lanes[2, n])
+
+    x = np.float32([np.linspace(-3, 3, SIZE), np.geomspace(1e-30, 1e30, SIZE), np.r_[TAILS, TAILS]])
+    values = x.reshape(3, -1, LANE_COUNT).copy()
+    apply_functions(values)
+    expected = [np.exp(x[0], dtype=float), np.log(x[1], dtype=float), ndtri(np.float64(x[2]))]
+    assert_allclose(values.reshape(3, -1), expected, rtol=1e-6, atol=3e-7)

@@ -1,4 +1,8 @@
-"""Elementary functions of SIMD vectors, as polynomials. The C library has only scalar ones."""
+"""Elementary functions of SIMD vectors, as polynomials. The C library has only scalar ones.
+
+Each constant that depends on the precision is a pair: for double, then for single precision.
+The limits in the docstrings are those of double precision.
+"""
 
 import math
 from statistics import NormalDist
@@ -7,29 +11,34 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from hermix.kernels.runtime.jit import compile_inline
-from hermix.kernels.runtime.simd import SimdVector, broadcast_lanes, select_greater, sqrt
+from hermix.kernels.runtime.simd import SimdVector, select_by_precision, select_greater, sqrt
 
 MIN_EXPONENT = -600.0
 """`exp` treats anything lower as this, so products of its results avoid slow subnormals."""
 
 _LN2 = math.log(2)
 _SQRT2 = math.sqrt(2)
-_MANTISSA_MASK = 2**52 - 1
-_ROUNDING_BIAS = (
-    2.0**52 + 1023
-)  # Adding it rounds to an integer, left in the low bits as an exponent.
+
+# The lowest argument of `exp`; the number of mantissa bits; their mask; the first float with unit
+# spacing; and a bias whose addition rounds to an integer, left in the low bits as an exponent.
+_FORMATS = tuple(
+    (min_exponent, bits, 2**bits - 1, 2.0**bits, 2.0**bits + bias)
+    for min_exponent, bits, bias in ((MIN_EXPONENT, 52, 1023), (-60.0, 23, 127))
+)
 
 
-def _truncate_series(
-    series: list[float], low: float, high: float, degree: int
-) -> tuple[float, ...]:
-    """Return a near-minimax polynomial for `series` on [low, high], highest power first."""
-    chebyshev = Polynomial(series).convert(kind=Chebyshev, domain=[low, high])
-    return tuple(chebyshev.cutdeg(degree).convert(kind=Polynomial).coef[::-1].tolist())
+def _truncate_series(series: Chebyshev, *degrees: int) -> tuple[tuple[float, ...], ...]:
+    """Return a near-minimax polynomial of each degree for `series`, highest power first."""
+    return tuple(
+        tuple(series.cutdeg(degree).convert(kind=Polynomial).coef[::-1].tolist())
+        for degree in degrees
+    )
 
 
-_EXP2 = _truncate_series([_LN2**n / math.factorial(n) for n in range(18)], -0.5, 0.5, 10)
-_ATANH_RATIO = _truncate_series([1 / (2 * n + 1) for n in range(20)], 0, 1 / 9, 9)
+_EXP2_SERIES = Polynomial([_LN2**n / math.factorial(n) for n in range(18)])
+_EXP2 = _truncate_series(_EXP2_SERIES.convert([-0.5, 0.5], Chebyshev), 10, 5)
+_ATANH_SERIES = Polynomial([1 / (2 * n + 1) for n in range(20)])
+_ATANH_RATIO = _truncate_series(_ATANH_SERIES.convert([0, 1 / 9], Chebyshev), 9, 3)
 
 
 @compile_inline
@@ -45,9 +54,10 @@ def minimum(left: SimdVector, right: SimdVector) -> SimdVector:
 
 
 @compile_inline
-def _evaluate_polynomial(coefficients: tuple[float, ...], x: SimdVector) -> SimdVector:
-    total = broadcast_lanes(coefficients[0])
-    for n in range(1, len(coefficients)):
+def _evaluate_polynomial(pair: tuple[tuple[float, ...], ...], x: SimdVector) -> SimdVector:
+    coefficients = select_by_precision(x, pair[0], pair[1])
+    total = coefficients[0] * x + coefficients[1]
+    for n in range(2, len(coefficients)):
         total = total * x + coefficients[n]
     return total
 
@@ -55,17 +65,17 @@ def _evaluate_polynomial(coefficients: tuple[float, ...], x: SimdVector) -> Simd
 @compile_inline
 def exp(x: SimdVector) -> SimdVector:
     """Compute eˣ for x below 709, as accurately as the rounding of x itself allows."""
-    power = maximum(x, MIN_EXPONENT) * (1 / _LN2)
-    exponent_bits = power + _ROUNDING_BIAS
-    return _evaluate_polynomial(_EXP2, power - (exponent_bits - _ROUNDING_BIAS)) * (
-        exponent_bits << 52
-    )
+    min_exponent, bit_count, _, _, bias = select_by_precision(x, _FORMATS[0], _FORMATS[1])
+    power = maximum(x, min_exponent) * (1 / _LN2)
+    rounded = power + bias
+    return _evaluate_polynomial(_EXP2, power - (rounded - bias)) * (rounded << bit_count)
 
 
 @compile_inline
 def split_exponent(x: SimdVector) -> tuple[SimdVector, SimdVector]:
     """Return e and m in [1, 2) such that x = m · 2ᵉ, for a positive x. Zero gives e = -1023."""
-    return ((x >> 52) | 2.0**52) - _ROUNDING_BIAS, (x & _MANTISSA_MASK) | 1.0
+    _, bit_count, mask, unit, bias = select_by_precision(x, _FORMATS[0], _FORMATS[1])
+    return ((x >> bit_count) | unit) - bias, (x & mask) | 1.0
 
 
 @compile_inline
@@ -95,7 +105,7 @@ def _compute_quantile_ratio(x: float) -> float:
 
 
 _QUANTILE_FIT = Chebyshev.interpolate(np.vectorize(_compute_quantile_ratio), 20)
-_QUANTILE = tuple(_QUANTILE_FIT.convert(kind=Polynomial).coef[::-1].tolist())
+_QUANTILE = _truncate_series(_QUANTILE_FIT, 20, 14)
 
 
 @compile_inline

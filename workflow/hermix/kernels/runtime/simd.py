@@ -4,6 +4,8 @@ LLVM will not vectorise a loop that calls exp or nests a loop of unknown length,
 do both. With an explicit vector type the kernels are written as scalar formulas, and the same
 source serves whether a quantity is one float or one float per lane. Floats broadcast against
 vectors. The operators &, |, ^, << and >> act on bit patterns.
+
+Vectors have double precision, unless they come from a float32 array or from `cast_like`.
 """
 
 import math
@@ -27,22 +29,25 @@ LANE_COUNT = 32
 
 type SimdVector = Any
 
-_FLOAT_VECTOR = ir.VectorType(ir.DoubleType(), LANE_COUNT)
-_INTEGER_VECTOR = ir.VectorType(ir.IntType(64), LANE_COUNT)
-
 
 class _SimdType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="SimdVector")
+    def __init__(self, element: Any) -> None:
+        self.element = element
+        super().__init__(name=f"SimdVector({element})")
 
 
 @register_model(_SimdType)
 class _SimdModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FLOAT_VECTOR)
+        element = manager.lookup(numba_type.element).get_value_type()
+        super().__init__(manager, numba_type, ir.VectorType(element, LANE_COUNT))
 
 
-_SIMD_TYPE = _SimdType()
+_SIMD_TYPE = _SimdType(types.float64)
+
+
+def _find_vector_type(*numba_types: Any, default: Any = None) -> Any:
+    return next((each for each in numba_types if isinstance(each, _SimdType)), default)
 
 
 def _broadcast_scalar(builder: Any, scalar: Any) -> Any:
@@ -53,57 +58,58 @@ def _broadcast_scalar(builder: Any, scalar: Any) -> Any:
     )
 
 
-def _as_floats(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
-    if numba_type == _SIMD_TYPE:
-        return value
-    return _broadcast_scalar(builder, context.cast(builder, value, numba_type, types.float64))
+def _as_floats(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
+    """Convert a number or a vector to the type `target`, which is a float or a vector."""
+    if not isinstance(target, _SimdType):
+        return context.cast(builder, value, source, target)
+    if not isinstance(source, _SimdType):
+        return _broadcast_scalar(builder, context.cast(builder, value, source, target.element))
+    convert = builder.fpext if target == _SIMD_TYPE else builder.fptrunc
+    return value if source == target else convert(value, context.get_value_type(target))
 
 
-def _as_bits(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
-    if isinstance(numba_type, types.Integer):
-        return _broadcast_scalar(builder, context.cast(builder, value, numba_type, types.int64))
-    return builder.bitcast(_as_floats(context, builder, value, numba_type), _INTEGER_VECTOR)
+def _as_bits(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
+    integer = types.Integer.from_bitwidth(target.element.bitwidth)
+    if isinstance(source, types.Integer):
+        return _broadcast_scalar(builder, context.cast(builder, value, source, integer))
+    integers = ir.VectorType(context.get_value_type(integer), LANE_COUNT)
+    return builder.bitcast(_as_floats(context, builder, value, source, target), integers)
 
 
-def _as_float(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
-    return context.cast(builder, value, numba_type, types.float64)
-
-
-def _lower_intrinsic(
-    emit_instructions: Callable[..., Any],
-    result: Any,
-    *argument_types: Any,
-    convert: Any = _as_floats,
+def _create_generator(
+    emit_instructions: Callable[..., Any], convert: Any = _as_floats, default: Any = _SIMD_TYPE
 ) -> Any:
-    """Return the signature and generator of an intrinsic whose arguments share one type."""
+    """Return a code generator that converts all arguments to the first vector type or `default`."""
 
     def generate_code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = signature.return_type
+        target = _find_vector_type(result, *signature.args, default=default)
         pairs = zip(values, signature.args, strict=True)
-        value = emit_instructions(builder, *(convert(context, builder, *pair) for pair in pairs))
+        arguments = (convert(context, builder, *pair, target) for pair in pairs)
+        value = emit_instructions(builder, *arguments)
         return builder.bitcast(value, context.get_value_type(result))
 
-    return result(*argument_types), generate_code
+    return generate_code
 
 
 def _lower_scalar_or_vector(emit_instructions: Callable[..., Any], *argument_types: Any) -> Any:
     """Lower an intrinsic that returns a vector if any argument is one, and otherwise a float."""
-    if _SIMD_TYPE in argument_types:
-        return _lower_intrinsic(emit_instructions, _SIMD_TYPE, *argument_types)
-    return _lower_intrinsic(emit_instructions, types.float64, *argument_types, convert=_as_float)
+    result = _find_vector_type(*argument_types, default=types.float64)
+    return result(*argument_types), _create_generator(emit_instructions, default=result)
 
 
 def _define_operators(names: str, emit_instructions: Callable[..., Any], convert: Any) -> None:
     def infer_result_type(left: Any, right: Any) -> Any:
-        return _SIMD_TYPE if _SIMD_TYPE in (left, right) else None
+        return _find_vector_type(left, right)
 
-    _, generate_code = _lower_intrinsic(emit_instructions, _SIMD_TYPE, convert=convert)
+    generate_code = _create_generator(emit_instructions, convert)
     for name in names.split():
         function = getattr(operator, name)
         type_callable(function)(lambda _: infer_result_type)
         for argument_types in (
-            (_SIMD_TYPE, _SIMD_TYPE),
-            (_SIMD_TYPE, types.Number),
-            (types.Number, _SIMD_TYPE),
+            (_SimdType, _SimdType),
+            (_SimdType, types.Number),
+            (types.Number, _SimdType),
         ):
             lower_builtin(function, *argument_types)(generate_code)
 
@@ -128,8 +134,8 @@ _define_operators("rshift", ir.IRBuilder.lshr, _as_bits)
 
 @intrinsic
 def broadcast_lanes(_: Any, value: Any) -> Any:
-    """Return a vector with `value` in every lane."""
-    return _lower_intrinsic(lambda _, vector: vector, _SIMD_TYPE, value)
+    """Return a double-precision vector with `value`, a number or a vector, in its lanes."""
+    return _SIMD_TYPE(value), _create_generator(lambda _, vector: vector)
 
 
 @intrinsic
@@ -153,7 +159,7 @@ def is_greater_in_all_lanes(_: Any, left: Any, right: Any) -> Any:
         greater = builder.bitcast(builder.fcmp_ordered(">", left, right), mask)
         return builder.icmp_signed("==", greater, mask(-1))
 
-    return _lower_intrinsic(emit_instructions, types.boolean, left, right)
+    return types.boolean(left, right), _create_generator(emit_instructions)
 
 
 @intrinsic
@@ -161,7 +167,8 @@ def sqrt(_: Any, value: Any) -> Any:
     """Return the square root of each lane."""
 
     def emit_instructions(builder: Any, x: Any) -> Any:
-        name = f"llvm.sqrt.v{LANE_COUNT}f64" if value == _SIMD_TYPE else "llvm.sqrt.f64"
+        is_vector = isinstance(value, _SimdType)
+        name = "llvm.sqrt." + (f"v{LANE_COUNT}f{value.element.bitwidth}" if is_vector else "f64")
         prototype = ir.FunctionType(x.type, [x.type])
         return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), [x])
 
@@ -193,16 +200,21 @@ def extract_lane(_: Any, value: Any, index: Any) -> Any:
 
 @intrinsic
 def cast_like(_: Any, value: Any, prototype_value: Any) -> Any:
-    """Return `value` if `prototype_value` is a vector, and otherwise its first lane."""
+    """Convert `value` to the type of `prototype_value`. A vector becomes a float by its lane 0."""
 
     def emit_instructions(builder: Any, vector: Any, _: Any) -> Any:
-        return (
-            vector
-            if prototype_value == _SIMD_TYPE
-            else builder.extract_element(vector, ir.IntType(32)(0))
-        )
+        is_vector = isinstance(prototype_value, _SimdType)
+        return vector if is_vector else builder.extract_element(vector, ir.IntType(32)(0))
 
-    return _lower_intrinsic(emit_instructions, prototype_value, value, prototype_value)
+    return prototype_value(value, prototype_value), _create_generator(emit_instructions)
+
+
+@intrinsic
+def select_by_precision(_: Any, vector: Any, if_double: Any, if_single: Any) -> Any:
+    """Return the constant, of any type, for the precision of `vector`."""
+    index = 1 if vector == _SIMD_TYPE else 2
+    arguments = vector, if_double, if_single
+    return arguments[index](*arguments), lambda _, __, ___, values: values[index]
 
 
 @intrinsic
@@ -210,7 +222,7 @@ def as_lanes(_: Any, array: Any) -> Any:
     """View a C-ordered float array of shape (..., LANE_COUNT) as vectors of shape (...)."""
     if array.layout != "C":
         return None
-    view_type = types.Array(_SIMD_TYPE, array.ndim - 1, "C", aligned=False)
+    view_type = types.Array(_SimdType(array.dtype), array.ndim - 1, "C", aligned=False)
 
     def generate_code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         source = context.make_array(array)(context, builder, values[0])
@@ -220,7 +232,7 @@ def as_lanes(_: Any, array: Any) -> Any:
             data=builder.bitcast(source.data, view.data.type),
             shape=cgutils.unpack_tuple(builder, source.shape)[:-1],
             strides=cgutils.unpack_tuple(builder, source.strides)[:-1],
-            itemsize=8 * LANE_COUNT,
+            itemsize=array.dtype.bitwidth // 8 * LANE_COUNT,
             meminfo=source.meminfo,
             parent=source.parent,
         )
@@ -238,9 +250,9 @@ def allocate_aligned(shape: tuple[int, ...]) -> Array:
 
 
 @compile_subroutine
-def allocate_tile(rows: int, columns: int) -> Array:
+def allocate_tile(rows: int, columns: int, dtype: Any = np.float64) -> Array:
     """Return zeros of shape (rows, columns, LANE_COUNT), aligned to a 64-byte cache line."""
     size = rows * columns * LANE_COUNT
-    memory = np.zeros(size + 8)
-    padding = (-np.int64(memory.ctypes.data) // 8) % 8
+    memory = np.zeros(size + 16, dtype)
+    padding = -np.int64(memory.ctypes.data) % 64 // memory.itemsize
     return memory[padding : padding + size].reshape((rows, columns, LANE_COUNT))
