@@ -169,11 +169,13 @@ def _add_component_points(
     groups, tables = accumulators.groups[start:stop, 0], _get_tables(batch)
     previous_counts, previous_variances = groups["point_count"].copy(), groups["variance"].copy()
     ACTION_KERNELS.add_sobol_points(start, stop, batch, accumulators, *arguments)
-    replicates = tables.probabilities[start:stop] @ arguments[0][start:stop, 0]
+    is_new = groups["point_count"] > previous_counts  # The kernel may have returned early.
+    counts = groups["point_count"][is_new]
+    replicates = tables.probabilities[start:stop][is_new] @ arguments[0][start:stop, 0][is_new]
     variances = replicates.var(axis=-1, ddof=1).max(axis=-1) / LANE_COUNT
     # As in the kernel, a variance that falls faster than 1 / points² is usually sampling error.
-    floors = previous_variances * (previous_counts / groups["point_count"]) ** 2
-    groups["variance"] = np.maximum(variances / groups["point_count"] ** 2, floors)
+    floors = previous_variances[is_new] * (previous_counts[is_new] / counts) ** 2
+    groups["variance"][is_new] = np.maximum(variances / counts**2, floors)
 
 
 def _get_tables(batch: IntegralBatch) -> ActionTables:

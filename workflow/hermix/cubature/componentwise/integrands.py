@@ -16,7 +16,7 @@ from hermix.cubature.componentwise.adaptive import (
 from hermix.cubature.componentwise.rotations import select_rotations
 from hermix.kernels.cubature.adaptive import NODE_EVALUATIONS, TERM, IntegralBatch
 from hermix.kernels.gaussian.density import estimate_density_time_ns
-from hermix.kernels.gaussian.layout import get_row_length, unpack_cholesky_factors
+from hermix.kernels.gaussian.layout import get_row_length
 from hermix.kernels.integrands.divergence import (
     DIVERGENCE_KERNELS,
     estimate_tolerance_scales,
@@ -32,41 +32,29 @@ PRUNED_FRACTION = 0.1
 _PAIR_EVALUATIONS = 50  # Bounding one pair's overlap costs about this many density evaluations.
 _MIN_SETUP_BUDGET = 1e5  # This much set-up takes microseconds, and is always allowed.
 _MAX_SCALE_EXCESS = 2
-_NO_PARAMETERS = np.empty((0, 0), np.int64)
-
-
-def compute_covariances(rows: Array, dimension: int) -> Array:
-    """Return the matrices that bound the overlaps of packed components. Diagonal rows need none."""
-    if rows.shape[2] < get_row_length(dimension):
-        return np.empty((*rows.shape[:2], 0, 0))
-    factors = unpack_cholesky_factors(rows, dimension)
-    return factors @ factors.mT
+_NO_PARAMETERS = np.empty(0)
 
 
 def build_entropy_integrand(
-    components: Array,
-    dimension: int,
-    pruned_error: float,
-    max_evaluations: float,
+    components: Array, dimension: int, pruned_error: float, max_evaluations: float
 ) -> Integrand:
     """Set up the telescoped sum, pruning overlaps that total at most `pruned_error` nats.
 
     If the set-up alone would exceed `max_evaluations`, all overlap is counted as error.
     """
-    covariances = compute_covariances(components, dimension)
     batch = _allocate_batch(components, np.empty((len(components), 0, 0)), dimension)
     terms, pair_count = batch.terms, components.shape[1] ** 2 / 2
     evaluation_time_ns = _estimate_evaluation_time_ns(batch)
     setup_budget = max(max_evaluations, _MIN_SETUP_BUDGET)
     is_within_budget = pair_count * _PAIR_EVALUATIONS <= setup_budget
     max_pair_error = pruned_error / pair_count if is_within_budget else math.inf
-    time_ns = len(terms) * pair_count * _PAIR_EVALUATIONS * evaluation_time_ns * 4
-    run_parallel(prepare_entropy_terms, terms.size, time_ns, batch, covariances, max_pair_error)
+    time_ns = len(terms) * pair_count * estimate_pair_time_ns(batch)
+    run_parallel(prepare_entropy_terms, terms.size, time_ns, batch, max_pair_error)
     if (pair_count + NODE_EVALUATIONS * terms.shape[1]) * MIN_POINT_COUNT > setup_budget:
         for b in np.flatnonzero(_is_minimum_over_budget(terms, setup_budget)):
             terms[b] = 0
             first = b * terms.shape[1]
-            prepare_entropy_terms(first, first + terms.shape[1], batch, covariances, math.inf)
+            prepare_entropy_terms(first, first + terms.shape[1], batch, math.inf)
     return Integrand(batch, ENTROPY_KERNELS, evaluation_time_ns)
 
 
@@ -88,7 +76,7 @@ def build_divergence_integrand(
     if pair_count * _PAIR_EVALUATIONS > setup_budget:
         terms["error"] = math.inf
         return Integrand(batch, DIVERGENCE_KERNELS, evaluation_time_ns)
-    time_ns = len(terms) * pair_count * _PAIR_EVALUATIONS * evaluation_time_ns * 4
+    time_ns = len(terms) * pair_count * estimate_pair_time_ns(batch)
     run_parallel(prepare_divergence_terms, terms.size, time_ns, batch, pruned_error / pair_count)
     if (pair_count + NODE_EVALUATIONS * terms.shape[1]) * MIN_POINT_COUNT > setup_budget:
         is_over_budget = _is_minimum_over_budget(terms, setup_budget)
@@ -103,7 +91,7 @@ def integrate_to_relative_tolerance(
     """Integrate a divergence to `tol` · max(1, value), taking its size from the pilot sample."""
     terms = integrand.batch.terms
     scales = estimate_tolerance_scales(terms)
-    rotations = select_rotations(integrand.batch, tol * scales, MIN_POINT_COUNT)
+    rotations = select_rotations(integrand.batch, tol * scales)
     if rotations is not None:
         integrand = integrand._replace(rotations=rotations)
     if not np.count_nonzero(scales > 1):
@@ -141,6 +129,13 @@ def _allocate_batch(p_components: Array, q_components: Array, dimension: int) ->
 def _estimate_evaluation_time_ns(batch: IntegralBatch) -> float:
     row_length = max(batch.p_components.shape[2], batch.q_components.shape[2])
     return estimate_density_time_ns(batch.dimension, row_length < get_row_length(batch.dimension))
+
+
+def estimate_pair_time_ns(batch: IntegralBatch) -> float:
+    """Return the approximate time of a closed form for two components, which is cubic if full."""
+    row_length = max(batch.p_components.shape[2], batch.q_components.shape[2])
+    is_diagonal = row_length < get_row_length(batch.dimension)
+    return 100 + row_length * (2 if is_diagonal else batch.dimension)
 
 
 def _is_minimum_over_budget(terms: Array, max_evaluations: float) -> Array:

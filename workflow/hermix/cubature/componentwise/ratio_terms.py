@@ -7,7 +7,7 @@ import numpy as np
 from hermix._parallel import run_parallel
 from hermix._typing import Array
 from hermix.cubature.componentwise.adaptive import Integrand
-from hermix.cubature.componentwise.integrands import compute_covariances
+from hermix.cubature.componentwise.integrands import estimate_pair_time_ns
 from hermix.cubature.density_ratio import DensityRatio, combine_rows, fit_polynomial
 from hermix.kernels.cubature.adaptive import TERM, IntegralBatch
 from hermix.kernels.gaussian.density import estimate_density_time_ns
@@ -38,13 +38,7 @@ def build_ratio_integrand(
     is_within_budget = pair_count * _PAIR_EVALUATIONS <= max_evaluations
     terms["error"][:, 0] = fit_error if is_within_budget else math.inf
     if is_within_budget:
-        time_ns = 4 * len(rows) * pair_count * _PAIR_EVALUATIONS * evaluation_time_ns
-        covariances = compute_covariances(rows, dimension)
-        arguments = (
-            batch,
-            covariances,
-            float(form.function(np.float64(0))),
-            pruned_error / pair_count,
-        )
+        time_ns = len(rows) * pair_count * estimate_pair_time_ns(batch)
+        arguments = batch, float(form.function(np.float64(0))), pruned_error / pair_count
         run_parallel(prepare_ratio_terms, terms.size, time_ns, *arguments)
     return Integrand(batch, RATIO_KERNELS, evaluation_time_ns, tail_factor=_TAIL_FACTOR)

@@ -17,14 +17,12 @@ from hermix.kernels.gaussian.layout import (
 
 _MIN_DIMENSION = 8
 _GRADIENT_POINT_COUNT = 128
-_MIN_POINTS_PER_TERM = 20_000  # With fewer, finding the rotations could cost more than they save.
-_MIN_EVALUATIONS = 2e6
+_MIN_POINTS_PER_TERM = 300_000  # With fewer, finding the rotations could cost more than they save.
+_MIN_EVALUATIONS = 3e7
 _MAX_BLOCK_ELEMENTS = 2**22
 
 
-def select_rotations(
-    batch: IntegralBatch, tolerances: Array, pilot_point_count: int
-) -> Array | None:
+def select_rotations(batch: IntegralBatch, tolerances: Array) -> Array | None:
     """Mark the terms of each expensive integral as rotated, and return (mixtures, K, d, d).
 
     Return None if no integral is expensive.
@@ -33,7 +31,7 @@ def select_rotations(
     row_length = min(batch.p_components.shape[2], batch.q_components.shape[2])
     if dimension < _MIN_DIMENSION or row_length < get_row_length(dimension):
         return None
-    deviations = np.sqrt(pilot_point_count * terms["pilot_variance"]).sum(axis=1)
+    deviations = terms["deviation"].sum(axis=1)
     point_counts = (STANDARD_ERRORS * deviations / tolerances) ** 2  # For plain Monte Carlo.
     is_expensive = (point_counts > _MIN_POINTS_PER_TERM * terms.shape[1]) & (
         point_counts * terms["evaluations_per_point"].mean(axis=1) > _MIN_EVALUATIONS

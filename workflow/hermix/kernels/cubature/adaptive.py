@@ -4,6 +4,9 @@ An integral is a sum of terms, each an expectation under one component. An integ
 more outputs, of which the first is the value. Consecutive terms form a group, whose terms share
 one accumulator for each output: scalar integrands use one group per term, and gradients, whose
 outputs are many, use one per mixture.
+
+Compiled code ignores Ctrl-C, so a kernel returns after a given number of density evaluations, and
+the next call resumes from the terms' records. No result depends on where it returns.
 """
 
 import math
@@ -22,7 +25,6 @@ from hermix.kernels.runtime.elementary import exp
 from hermix.kernels.runtime.jit import (
     bind_functions,
     compile_inline,
-    compile_kernel,
     compile_subroutine,
     compile_template,
 )
@@ -43,22 +45,33 @@ TERM = np.dtype(
         ("allocation_weight", float),  # Sobol points are allocated in proportion to it.
         ("scale_ratio", float),  # The component's scale over the integrand's smallest scale.
         ("evaluations_per_point", float),  # Density evaluations, including NODE_EVALUATIONS.
-        ("pilot_mean", float),  # A first estimate of the integrated part, and its variance.
-        ("pilot_variance", float),
+        ("pilot_mean", float),  # A first estimate of the integrated part.
+        ("deviation", float),  # The weight times the integrand's standard deviation, roughly.
+        ("log_density_size", float),  # The weight times the largest mean drop from a log-peak.
         ("control_index", int),  # The component of q in the control variate, or -1.
         ("variant", int),  # Selects among forms of the integrand that have the same integral.
         ("is_rotated", int),  # Whether the design has a rotation for its Sobol nodes.
         ("multiplicity", int),  # The term's Sobol points for each point of its group.
+        ("reflection_count", int),  # Of each Sobol point, if the kernel has reflections.
+        ("point_count", int),  # Sobol points so far, per replicate.
+        ("cell_width", float),  # Of the current lattice, or 0 before the first.
+        ("cell_index", int),  # The next cell of that lattice.
+        ("other_count", int),  # Nodes per lane in all lattices, and in discarded Sobol samples.
     ]
 )
 GROUP = np.dtype(
     [
         ("variance", float),  # Of the Sobol estimate: the largest among the outputs.
-        ("point_count", int),  # Sobol points so far, per replicate.
+        ("sample_variance", float),  # The same, without the lower bound from the previous estimate.
+        ("point_count", int),  # Sobol points in that estimate, per replicate.
+        ("requested_count", int),
+        ("is_single", int),  # Whether the points are evaluated in single precision.
     ]
 )
 LATTICE, SOBOL = range(2)
 
+MAX_REFLECTIONS = 32
+MIN_POINT_COUNT = 128  # Of Sobol points, for each term.
 NODE_EVALUATIONS = 8  # Generating a node costs about as much as this many density evaluations.
 POINTS_PER_TOLERANCE = 8  # The minimum Sobol point count per unit of magnitude/tol.
 ROUNDING_ERROR = 2e-15  # Relative to the magnitude of the summands.
@@ -89,6 +102,17 @@ class Accumulators(NamedTuple):
     integrals: Array  # (mixtures, groups, LATTICE or SOBOL, outputs)
 
 
+class LatticeDesign(NamedTuple):
+    """The lattices of a batch. Lengths are in standard deviations of each term's component."""
+
+    max_cell_width: float
+    radius: float
+    tail_error: float  # Beyond the radius, relative to a term's magnitude.
+    nodes_per_tolerance: float  # Sobol points are cheaper than more nodes per magnitude/tol.
+    max_evaluations: float  # For one integral.
+    max_call_evaluations: float  # A call returns after about this many.
+
+
 class SobolDesign(NamedTuple):
     """The Sobol nodes of a batch. Term k of every integral uses stream k."""
 
@@ -96,6 +120,8 @@ class SobolDesign(NamedTuple):
     scale: float  # Of the normal distribution that is sampled.
     node_table: Array  # (K, points, d + 1, lanes): each stream's first nodes, possibly none
     rotations: Array  # (mixtures, K, d, d), for the terms that are rotated
+    max_evaluations: float  # A call returns after about this many.
+    is_single: bool  # A call advances the groups that have this precision.
 
 
 class Neighbours(NamedTuple):
@@ -121,20 +147,37 @@ class TermContext(NamedTuple):
 
 
 class IntegrationKernels(NamedTuple):
-    """The kernels of this module, compiled for one integrand."""
+    """The kernels of this module, compiled for one integrand.
+
+    An integrand has a single-precision kernel if and only if its Sobol kernels have reflections.
+    """
 
     integrate_lattice: Callable[..., Any]
     add_sobol_points: Callable[..., Any]
+    add_single_precision_points: Callable[..., Any] | None = None
 
 
 def compile_integrand(integrand: Callable[..., None]) -> IntegrationKernels:
     """Return the kernels for an inline function with the signature of `accumulate_integrand`."""
     accumulate = compile_inline(bind_functions(_accumulate_points, accumulate_integrand=integrand))
-    return IntegrationKernels(
-        compile_template(_integrate_lattice, accumulate_integrand=integrand),
-        compile_template(
-            _add_sobol_points, accumulate_integrand=integrand, accumulate_points=accumulate
-        ),
+    sampler = compile_sampler(_allocate_node_tiles, accumulate, accumulate_integrand=integrand)
+    return IntegrationKernels(compile_lattice(integrand), sampler)
+
+
+def compile_lattice(integrand: Callable[..., None]) -> Callable[..., Any]:
+    """Return only the lattice kernel of `compile_integrand`."""
+    return compile_template(_integrate_lattice, accumulate_integrand=integrand)
+
+
+def compile_sampler(
+    allocate: Callable[..., Any], accumulate: Callable[..., None], **dependencies: Any
+) -> Callable[..., Any]:
+    """Return a Sobol kernel, from functions like `_allocate_node_tiles` and `_accumulate_points`.
+
+    `dependencies` are further functions whose source belongs in the kernel's cache key.
+    """
+    return compile_template(
+        _add_sobol_points, allocate_points=allocate, accumulate_points=accumulate, **dependencies
     )
 
 
@@ -143,8 +186,9 @@ accumulate_integrand: Callable[[TermContext, Array, SimdVector, Array], None]
 
 `compile_integrand` binds this name. The node is in the component's standardised coordinates.
 """
+allocate_points: Callable[[IntegralBatch], Any]
 accumulate_points: Callable[..., None]
-"""`_accumulate_points` for that integrand, which `compile_integrand` also binds."""
+"""`compile_sampler` binds these two names."""
 
 
 @compile_inline
@@ -209,60 +253,67 @@ def _integrate_lattice(
     start: int,
     stop: int,
     batch: IntegralBatch,
-    integrals: Array,
+    accumulators: Accumulators,
+    lane_sums: Array,
     tolerances: Array,
-    max_evaluations: float,
-    geometry: tuple[float, float, float],
-) -> None:
+    design: LatticeDesign,
+) -> bool:
     """Integrate each term for which a lattice is cheaper than Sobol points.
 
-    `start` and `stop` index the flattened (mixture, group) pairs.
-    `geometry` holds the largest cell width, the radius, and the relative error beyond it.
+    `start` and `stop` index the flattened (mixture, group) pairs. Return whether work remains.
     """
-    max_cell_width, radius, tail_error = geometry
-    dimension, term_count = batch.dimension, batch.terms.shape[1]
+    max_cell_width, radius, tail_error = design.max_cell_width, design.radius, design.tail_error
+    max_evaluations, remaining_evaluations = design.max_evaluations, design.max_call_evaluations
+    integrals, dimension, term_count = accumulators.integrals, batch.dimension, batch.terms.shape[1]
     group_size, output_count = term_count // integrals.shape[1], integrals.shape[3]
     buffers, offsets = allocate_term_buffers(batch), as_lanes(OFFSETS)[dimension - 1]
     node, corner = as_lanes(allocate_tile(1, dimension))[0], np.empty(dimension, np.int64)
-    sums, totals = as_lanes(allocate_tile(1, output_count))[0], np.empty(output_count)
     unit_node_count = LANE_COUNT * _UNIT_BALL_VOLUMES[dimension - 1] * radius**dimension
+    totals = np.empty(output_count)
     for item in range(start * group_size, stop * group_size):
         b, k = divmod(item, term_count)
         term, weight = batch.terms[b, k], batch.p_components[b, k, WEIGHT]
         if term.magnitude == 0:
             continue
-        cell_width = max_cell_width / term.scale_ratio
         max_node_count = max_evaluations / (4 * term_count * term.evaluations_per_point)
         max_node_count = max(max_node_count, _MIN_LATTICE_BUDGET)
-        sobol_point_count = 2 * POINTS_PER_TOLERANCE * term.magnitude / tolerances[b]
-        sobol_point_count = max(sobol_point_count, _MIN_LATTICE_BUDGET)
-        if unit_node_count > min(sobol_point_count, max_node_count) * cell_width**dimension:
-            continue
+        if term.cell_width == 0:
+            sobol_point_count = design.nodes_per_tolerance * term.magnitude / tolerances[b]
+            node_count = min(max(sobol_point_count, _MIN_LATTICE_BUDGET), max_node_count)
+            if not unit_node_count <= node_count * (max_cell_width / term.scale_ratio) ** dimension:
+                continue
+            term.cell_width = max_cell_width / term.scale_ratio
         tolerance = _LATTICE_TOLERANCE_FRACTION * tolerances[b] * (weight + 1 / term_count) / 2
         tolerance = max(tolerance, 8 * ROUNDING_ERROR * term.magnitude)
-        context, error = load_term(batch, b, k, buffers), math.inf
-        while error > tolerance and (
-            error == math.inf or unit_node_count <= max_node_count * cell_width**dimension
-        ):
-            for output in range(output_count):
-                sums[output] = broadcast_lanes(0.0)
-            half_width = math.ceil(radius / cell_width)
+        context, sums = load_term(batch, b, k, buffers), as_lanes(lane_sums)[b, k // group_size]
+        while True:
+            cell_width, half_width = term.cell_width, math.ceil(radius / term.cell_width)
+            index = term.cell_index
             for i in range(dimension):
-                corner[i] = -half_width
+                index, corner[i] = index // (2 * half_width), index % (2 * half_width) - half_width
             while corner[-1] < half_width:
+                if remaining_evaluations <= 0:
+                    return True
                 if _is_cell_in_ball(corner, cell_width, radius):
                     node_weight = _fill_cell_nodes(corner, offsets, cell_width, node)
                     accumulate_integrand(context, node, node_weight, sums)  # noqa: F821
+                    remaining_evaluations -= LANE_COUNT * term.evaluations_per_point
+                    term.other_count += 1
                 _advance_corner(corner, half_width)
+                term.cell_index += 1
             node_volume, error = weight * cell_width**dimension / LANE_COUNT, 0.0
             for output in range(output_count):
                 totals[output], output_error = reduce_lattice_sums(sums[output] * node_volume)
-                error = max(error, output_error)
-            cell_width /= _REFINEMENT_FACTOR ** (1 / dimension)
+                error, sums[output] = max(error, output_error), broadcast_lanes(0.0)
+            term.cell_width, term.cell_index = cell_width / _REFINEMENT_FACTOR ** (1 / dimension), 0
+            is_affordable = unit_node_count <= max_node_count * term.cell_width**dimension
+            if not (error > tolerance and is_affordable):
+                break
         for output in range(output_count):
             integrals[b, k // group_size, LATTICE, output] += totals[output]
         term.error += error + term.magnitude * tail_error
         term.magnitude = term.allocation_weight = 0.0
+    return False
 
 
 @compile_inline
@@ -298,56 +349,62 @@ def _add_sobol_points(
     batch: IntegralBatch,
     accumulators: Accumulators,
     replicate_sums: Array,
-    requested_point_counts: Array,
     design: SobolDesign,
 ) -> None:
-    """Double the points of each flattened (mixture, group) pair up to the requested count."""
-    group_count = accumulators.groups.shape[1]
+    """Double the points of each flattened (mixture, group) pair up to its requested count."""
+    group_count, remaining_evaluations = accumulators.groups.shape[1], design.max_evaluations
     group_size = batch.terms.shape[1] // group_count
-    buffers, tiles = allocate_term_buffers(batch), allocate_tile(3, batch.dimension + 1)
+    buffers, point_buffers = allocate_term_buffers(batch), allocate_points(batch)  # noqa: F821
     for item in range(start, stop):
         b, g = divmod(item, group_count)
         group, sums = accumulators.groups[b, g], as_lanes(replicate_sums)[b, g]
-        means, final_count = accumulators.integrals[b, g, SOBOL], max(group.point_count, 1)
-        if group.point_count * LANE_COUNT >= requested_point_counts[b, g]:
-            continue
-        while final_count * LANE_COUNT < requested_point_counts[b, g]:
-            final_count *= 2
-        previous_variance = 0.0
-        for point_count in (final_count // 2, final_count):
+        while group.point_count < group.requested_count and group.is_single == design.is_single:
+            point_count = 2 * group.point_count or group.requested_count >> 1
             for k in range(g * group_size, (g + 1) * group_size):
-                multiplicity = batch.terms[b, k].multiplicity
-                first, end = multiplicity * group.point_count, multiplicity * point_count
-                if first == end:
-                    continue
-                context = load_term(batch, b, k, buffers)
-                weight = context.component[WEIGHT] / multiplicity
-                rotation = design.rotations[b, k, : batch.dimension * batch.terms[b, k].is_rotated]
-                accumulate_points(context, design, rotation, (first, end), weight, tiles, sums)  # noqa: F821
+                term = batch.terms[b, k]
+                cost = LANE_COUNT * term.evaluations_per_point * (1 + term.reflection_count / 4)
+                while term.point_count < term.multiplicity * point_count:
+                    if remaining_evaluations <= 0:
+                        return
+                    count = term.multiplicity * (point_count - group.point_count)
+                    while count > 1 and count * cost > design.max_evaluations:
+                        count >>= 1
+                    end = min(term.point_count + count, term.multiplicity * point_count)
+                    context = load_term(batch, b, k, buffers)
+                    rotation = design.rotations[b, k, : batch.dimension * term.is_rotated]
+                    accumulate_points(context, term, design, rotation, end, point_buffers, sums)  # noqa: F821
+                    term.point_count = end
+                    remaining_evaluations -= cost * (count + batch.dimension / 4)  # With set-up.
             # Bound the variance below by a quarter of its value before `point_count` doubled. A
             # larger decrease is usually sampling error in the 32 replicates.
-            variance = _reduce_replicates(sums, max(point_count, 1), means)
-            group.variance = max(variance, previous_variance / _MAX_VARIANCE_REDUCTION)
-            group.point_count, previous_variance = point_count, variance
+            variance = _reduce_replicates(sums, point_count, accumulators.integrals[b, g, SOBOL])
+            group.variance = max(variance, group.sample_variance / _MAX_VARIANCE_REDUCTION)
+            group.point_count, group.sample_variance = point_count, variance
+
+
+@compile_subroutine
+def _allocate_node_tiles(batch: IntegralBatch) -> Array:
+    return allocate_tile(3, batch.dimension + 1)
 
 
 def _accumulate_points(
     context: TermContext,
+    term: Any,
     design: SobolDesign,
     rotation: Array,
-    index_range: tuple[int, int],
-    weight: float,
+    end: int,
     tiles: Array,
     sums: Array,
 ) -> None:
-    """Accumulate a term's nodes in `index_range`, and generate those that the table lacks.
+    """Accumulate a term's Sobol points up to `end`, and generate those that the table lacks.
 
     `rotation` has no rows if the nodes are not rotated.
     """
+    weight = context.component[WEIGHT] / term.multiplicity
     k, dimension, state_index = context.component_index, tiles.shape[1] - 1, 0
     table, state = as_lanes(design.node_table)[k], as_lanes(tiles)[0, :dimension]
     sobol.fill_shifts(k, tiles[0, :dimension])
-    for n in range(index_range[0], index_range[1]):
+    for n in range(term.point_count, end):
         node = table[n] if n < len(table) else as_lanes(tiles)[1]
         if n >= len(table):
             sobol.advance_sobol_state(state, design.direction_numbers, state_index, n)
@@ -372,26 +429,3 @@ def _reduce_replicates(sums: Array, point_count: int, means: Array) -> float:
         if not sum_of_squares <= max_sum_of_squares:
             max_sum_of_squares = sum_of_squares if sum_of_squares >= 0 else math.inf
     return max_sum_of_squares / LANE_COUNT / (LANE_COUNT - 1)
-
-
-@compile_kernel
-def sum_terms(terms: Array, accumulators: Accumulators, dimension: int, totals: Array) -> bool:
-    """Fill `totals` with each integral's value, deterministic error and sampling error.
-
-    Return whether any term is still to be integrated.
-    """
-    groups, integrals = accumulators
-    group_size, has_pending_terms = terms.shape[1] // groups.shape[1], False
-    for b in range(len(terms)):
-        value = error = variance = 0.0
-        for k in range(terms.shape[1]):
-            term, g, integral = terms[b, k], k // group_size, 0.0
-            if k % group_size == 0:
-                integral = integrals[b, g, LATTICE, 0] + integrals[b, g, SOBOL, 0]
-                variance += groups[b, g].variance
-            value += term.analytic_part + integral
-            error += term.error + ROUNDING_ERROR * (abs(term.analytic_part) + abs(integral))
-            has_pending_terms |= term.magnitude > 0
-        totals[0, b], totals[1, b] = value, error + ROUNDING_ERROR * dimension
-        totals[2, b] = STANDARD_ERRORS * math.sqrt(variance)
-    return has_pending_terms

@@ -15,7 +15,7 @@ from hermix.kernels.gaussian.components import LOG_2PI, apply_cholesky, compute_
 from hermix.kernels.gaussian.density import allocate_workspace, compute_component_log_density
 from hermix.kernels.gaussian.layout import LOG_PEAK, WEIGHT
 from hermix.kernels.gaussian.pairs import bound_scale_ratio
-from hermix.kernels.integrands.density_ratio import evaluate_ratio_function
+from hermix.kernels.integrands.ratio_function import evaluate_ratio_function
 from hermix.kernels.integrands.responsibilities import (
     compute_entropy_density,
     multiply_probabilities,

@@ -8,7 +8,7 @@ import numpy as np
 from hermix._typing import Array
 from hermix.kernels.runtime.elementary import compute_normal_quantile, exp
 from hermix.kernels.runtime.jit import compile_inline, compile_kernel
-from hermix.kernels.runtime.simd import LANE_COUNT, allocate_tile, as_lanes, broadcast_lanes
+from hermix.kernels.runtime.simd import LANE_COUNT, allocate_tile, as_lanes, cast_like
 
 _NET_BITS = 20
 
@@ -64,15 +64,19 @@ def transform_to_normal(state: Array, node: Array) -> None:
 
 
 @compile_inline
-def transform_to_weighted_node(state: Array, scale: float, node: Array) -> None:
+def transform_to_weighted_node(
+    state: Array, scale: float, node: Array, fold_count: int = 0
+) -> None:
     """Set `node` to a point of N(0, scale² I), followed by its importance weight for N(0, I).
 
     A scale above 1 makes the integrand vanish at the unit cube's faces, where it is otherwise
-    unbounded, and Sobol sums then converge faster.
+    unbounded, and Sobol sums then converge faster. Of the first `fold_count` axes, axis 0 and each
+    power of two cover only their negative half, for an integrand that is symmetric in them.
     """
-    log_weight = broadcast_lanes(len(state) * math.log(scale))
+    log_weight = cast_like(len(state) * math.log(scale), node[0])
     for axis in range(len(state)):
-        quantile = compute_normal_quantile(state[axis] - 1.0)
+        length = 0.5 if axis < fold_count and axis & (axis - 1) == 0 else 1.0
+        quantile = compute_normal_quantile(cast_like((state[axis] - 1.0) * length, log_weight))
         log_weight -= 0.5 * (scale * scale - 1) * quantile * quantile
         node[axis] = scale * quantile
     node[len(state)] = exp(log_weight)

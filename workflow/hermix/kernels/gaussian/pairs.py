@@ -12,8 +12,6 @@ from hermix.kernels.gaussian.components import (
     LOG_ZERO,
     compute_dot_product,
     compute_squared_distance,
-    factorise_component,
-    set_weight,
     whiten_column,
 )
 from hermix.kernels.gaussian.layout import (
@@ -22,7 +20,6 @@ from hermix.kernels.gaussian.layout import (
     get_cholesky_entry,
     get_reciprocal_scale,
     is_diagonal_row,
-    set_scale,
 )
 from hermix.kernels.runtime.jit import compile_inline, compile_subroutine
 
@@ -42,39 +39,6 @@ def fill_log_normalisers(components: Array, log_normalisers: Array) -> None:
     for k in range(len(components)):
         weight = components[k, WEIGHT]
         log_normalisers[k] = components[k, LOG_PEAK] - math.log(weight) if weight else 0.0
-
-
-@compile_inline
-def compute_log_overlaps(
-    components: Array,
-    covariances: Array,
-    log_normalisers: Array,
-    i: int,
-    j: int,
-    workspace: PairWorkspace,
-) -> tuple[float, float]:
-    """Return log ∫ N_i N_j, and the log of the Bhattacharyya coefficient ∫ √(N_i N_j).
-
-    The workspace's row receives the factor of the mean covariance. For diagonal rows,
-    `covariances` is not read.
-    """
-    mean_covariance, row, whitened = workspace
-    dimension = len(whitened)
-    if is_diagonal_row(row, dimension):
-        for a in range(dimension):
-            first = get_cholesky_entry(components[i], dimension, a, a)
-            second = get_cholesky_entry(components[j], dimension, a, a)
-            set_scale(row, dimension, a, math.sqrt(0.5 * first * first + 0.5 * second * second))
-        set_weight(row, dimension, 1.0)
-    else:
-        for a in range(dimension):
-            for b in range(a + 1):
-                mean_covariance[a, b] = 0.5 * covariances[i, a, b] + 0.5 * covariances[j, a, b]
-        factorise_component(1.0, mean_covariance, row)
-    squared_distance = compute_squared_distance(row, components[i], components[j], whitened)
-    log_product = row[LOG_PEAK] - 0.5 * dimension * math.log(2.0) - squared_distance / 4
-    mean_log_normaliser = (log_normalisers[i] + log_normalisers[j]) / 2
-    return log_product, row[LOG_PEAK] - mean_log_normaliser - squared_distance / 8
 
 
 @compile_inline

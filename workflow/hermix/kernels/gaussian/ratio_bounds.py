@@ -5,6 +5,7 @@ quadratic, so E[(f/f')ˢ] has a closed form wherever it is finite.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,16 +17,18 @@ from hermix.kernels.gaussian.components import (
     factorise_component,
     is_well_conditioned,
     whiten_axis,
-    whiten_column,
 )
 from hermix.kernels.gaussian.layout import (
     LOG_PEAK,
+    WEIGHT,
+    get_cholesky_entry,
     get_full_row_length,
     get_reciprocal_scale,
     is_diagonal_row,
 )
 from hermix.kernels.gaussian.pairs import compute_scale_ratio
 from hermix.kernels.runtime.jit import compile_inline, compile_subroutine
+from hermix.kernels.runtime.simd import LANE_COUNT, as_lanes, broadcast_lanes
 
 _MAX_EXPONENT = 0.5  # The Bhattacharyya exponent, which is optimal for equal covariances.
 _EXPONENT_STEP = 3
@@ -34,58 +37,102 @@ _SOLVE_MARGIN = 1.01  # Covers the rounding in any solve that `is_well_condition
 _SOLVE_ROUNDING = 16 * 2.0**-52  # Times the condition number, it is a tighter margin.
 _DISTANCE_MARGIN = 1e-12
 
-type QuadraticForms = tuple[Array, Array, Array, Array]
-"""For slots 0 and 1, |δ + M y|² as the matrix MᵀM, the vector Mᵀδ and the number |δ|².
 
-Slot 2 and a packed row are temporary. The matrix of a diagonal M is stored in its first row.
-"""
+class QuadraticForms(NamedTuple):
+    """For slots 0 and 1, |δ + M y|² as the matrix MᵀM, the vector Mᵀδ and the number |δ|².
+
+    Slot 2 is temporary. The matrix of a diagonal M is stored in its first row, and otherwise the
+    lower triangle is valid. Rows are padded to whole SIMD vectors.
+    """
+
+    matrices: Array  # (3, d, padded d)
+    vectors: Array  # (3, padded d)
+    constants: Array  # (3,)
+    row: Array  # A temporary packed component.
+    matrix_lanes: Array  # A view of `matrices` as SIMD vectors.
+    vector_lanes: Array
 
 
 @compile_subroutine
 def allocate_quadratic_forms(dimension: int) -> QuadraticForms:
     """Return uninitialised forms. Pages that diagonal components do not use stay unmapped."""
-    matrices, vectors = np.empty((3, dimension, dimension)), np.empty((3, dimension))
-    return matrices, vectors, np.empty(3), np.empty(get_full_row_length(dimension))
+    block_count = (dimension + LANE_COUNT - 1) // LANE_COUNT
+    matrices = np.empty((3, dimension, block_count * LANE_COUNT))
+    vectors = np.empty((3, block_count * LANE_COUNT))
+    return QuadraticForms(
+        matrices,
+        vectors,
+        np.empty(3),
+        np.empty(get_full_row_length(dimension)),
+        as_lanes(matrices.reshape((3, dimension, block_count, LANE_COUNT))),
+        as_lanes(vectors.reshape((3, block_count, LANE_COUNT))),
+    )
 
 
 @compile_inline
-def _is_diagonal_pair(first: Array, second: Array, dimension: int) -> bool:
+def is_diagonal_pair(first: Array, second: Array, dimension: int) -> bool:
+    """Return whether both packed components omit their off-diagonal entries."""
     return is_diagonal_row(first, dimension) and is_diagonal_row(second, dimension)
 
 
-@compile_subroutine
+@compile_inline
 def fill_quadratic_form(component: Array, other: Array, forms: QuadraticForms, slot: int) -> None:
     """Store the squared Mahalanobis distance under `other`, in `component`'s coordinates."""
-    matrices, vectors, constants, _ = forms
-    dimension, columns, offset = vectors.shape[1], matrices[2], vectors[2]
-    constants[slot] = compute_squared_distance(other, component, other, offset)
-    for i in range(dimension):
-        if _is_diagonal_pair(component, other, dimension):
+    fill_rotated_form(component, other, forms.matrices[2, :0], forms, slot)
+
+
+@compile_inline
+def fill_rotated_form(
+    component: Array, other: Array, rotation: Array, forms: QuadraticForms, slot: int
+) -> None:
+    """Store that form as a function of y, where x = μ + S · `rotation` · y.
+
+    A `rotation` without rows is the identity, and a diagonal pair must have no other.
+    """
+    matrices, lanes, dimension = forms.matrices, forms.matrix_lanes, forms.matrices.shape[1]
+    offset, factor = forms.vectors[2, :dimension], matrices[2]
+    forms.constants[slot] = compute_squared_distance(other, component, other, offset)
+    if is_diagonal_pair(component, other, dimension):
+        for i in range(dimension):
             ratio = compute_scale_ratio(component, other, dimension, i)
-            matrices[slot, 0, i], vectors[slot, i] = ratio * ratio, ratio * offset[i]
-            continue
-        whiten_column(other, component, i, columns[i])
-        vectors[slot, i] = compute_dot_product(columns[i], offset)
-        for j in range(i + 1):  # Column i is zero above row i.
-            matrices[slot, i, j] = compute_dot_product(columns[i, i:], columns[j, i:])
+            matrices[slot, 0, i], forms.vectors[slot, i] = ratio * ratio, ratio * offset[i]
+        return
+    for i in range(dimension):
+        for block in range(lanes.shape[2]):
+            lanes[2, i, block] = broadcast_lanes(0.0)
+        for j in range(i if is_diagonal_row(component, dimension) else 0, i + 1):
+            entry = get_cholesky_entry(component, dimension, i, j)
+            if len(rotation) == 0:
+                factor[i, j] = entry
+            for n in range(len(rotation)):
+                factor[i, n] += entry * rotation[j, n]
+    for block in range(lanes.shape[2] - 1, -1, -1):  # Each lane holds one column of M.
+        columns = lanes[2, :, block]
+        for i in range(dimension):
+            whiten_axis(other, i, columns[i], columns)
+        forms.vector_lanes[slot, block] = compute_dot_product(offset, columns)
+        for i in range(block * LANE_COUNT, dimension):
+            lanes[slot, i, block] = compute_dot_product(factor[:, i], columns)
 
 
 @compile_inline
 def _integrate_gaussian(forms: QuadraticForms, exponent: float, is_diagonal: bool) -> float:
     """Return an upper bound on log E[exp(-s (Q₁(y) - Q₁(0) - Q₀(y) + Q₀(0)) / 2)]."""
-    matrices, vectors, _, row = forms
-    dimension, precision, whitened = vectors.shape[1], matrices[2], vectors[2]
+    matrices, vectors, row, dimension = forms[0], forms[1], forms.row, forms[0].shape[1]
+    precision, whitened = matrices[2], vectors[2, :dimension]
     if is_diagonal:
         log_determinant, determinant, squared_norm = 0.0, 1.0, 0.0
         for i in range(dimension):
             pivot = 1 + exponent * (matrices[1, 0, i] - matrices[0, 0, i])
             if not pivot > 0:
                 return math.inf
-            squared_norm += (exponent * (vectors[1, i] - vectors[0, i])) ** 2 / pivot
+            condition = (1 + exponent * (matrices[1, 0, i] + matrices[0, 0, i])) / pivot
+            square = (exponent * (vectors[1, i] - vectors[0, i])) ** 2
+            squared_norm += (1 + _SOLVE_ROUNDING * condition) * square / pivot
             determinant *= pivot
             if not 1e-100 < determinant < 1e100:
                 log_determinant, determinant = log_determinant + math.log(determinant), 1.0
-        return (_SOLVE_MARGIN * squared_norm - log_determinant - math.log(determinant)) / 2
+        return (squared_norm - log_determinant - math.log(determinant)) / 2
     trace, max_reciprocal = 0.0, 0.0
     for i in range(dimension):
         trace += 1 + exponent * (matrices[1, i, i] + matrices[0, i, i])
@@ -103,6 +150,21 @@ def _integrate_gaussian(forms: QuadraticForms, exponent: float, is_diagonal: boo
 
 
 @compile_inline
+def bound_ratio_moment(
+    rows: tuple[Array, Array, Array], exponent: float, forms: QuadraticForms
+) -> float:
+    """Bound E[(other/base)^`exponent`] under `component`, where `rows` is (component, other, base).
+
+    Slot 0 of `forms` holds the form of `base`, and slot 1 that of `other`. Overflow gives NaN.
+    """
+    (component, other, base), constants = rows, forms.constants
+    is_diagonal = is_diagonal_pair(component, other, forms.matrices.shape[1])
+    log_ratio = other[LOG_PEAK] - base[LOG_PEAK] - (constants[1] - constants[0]) / 2
+    log_ratio += _DISTANCE_MARGIN * (constants[0] + constants[1])
+    return math.exp(exponent * log_ratio + _integrate_gaussian(forms, exponent, is_diagonal))
+
+
+@compile_inline
 def bound_expected_log1p(
     rows: tuple[Array, Array, Array], mean_log_ratio: float, target: float, forms: QuadraticForms
 ) -> float:
@@ -110,19 +172,50 @@ def bound_expected_log1p(
 
     `rows` is (component, other, base), and slot 0 of `forms` holds the form of `base`.
     """
-    component, other, base = rows
-    constants, exponent, log_target = forms[2], _MAX_EXPONENT, math.log(target)
-    is_diagonal = _is_diagonal_pair(component, other, forms[1].shape[1])
+    exponent, log_target = _MAX_EXPONENT, math.log(target)
     for attempt in range(_EXPONENT_COUNT):
         if not exponent * mean_log_ratio < log_target:  # By Jensen, no smaller exponent succeeds.
             break
         if attempt == 0:
-            fill_quadratic_form(component, other, forms, 1)
-        log_ratio = other[LOG_PEAK] - base[LOG_PEAK] - (constants[1] - constants[0]) / 2
-        log_ratio += _DISTANCE_MARGIN * (constants[0] + constants[1])
-        log_moment = exponent * log_ratio + _integrate_gaussian(forms, exponent, is_diagonal)
-        bound = math.exp(log_moment) / exponent
+            fill_quadratic_form(rows[0], rows[1], forms, 1)
+        bound = bound_ratio_moment(rows, exponent, forms) / exponent
         if bound <= target:
             return bound
         exponent /= _EXPONENT_STEP
     return math.inf
+
+
+@compile_inline
+def fill_own_form(component: Array, forms: QuadraticForms) -> None:
+    """Store |y|² in slot 0."""
+    dimension = forms.matrices.shape[1]
+    is_diagonal = is_diagonal_pair(component, component, dimension)
+    for i in range(dimension):
+        for j in range(0 if is_diagonal else i):
+            forms.matrices[0, i, j] = 0.0
+        forms.matrices[0, 0 if is_diagonal else i, i], forms.vectors[0, i] = 1.0, 0.0
+    forms.constants[0] = 0.0
+
+
+@compile_inline
+def bound_affinity(
+    component: Array, other: Array, target: float, forms: QuadraticForms
+) -> tuple[float, float]:
+    """Return √(w w') times a bound on the Bhattacharyya coefficient, and the log-ratio's size.
+
+    Slot 0 must hold `fill_own_form`. The coefficient is at most exp(-|δ|² / (4 + 4 ‖M‖²)), and is
+    computed only if that leaves the result above `target`. No covariance is formed, so nearly
+    singular factors lose no accuracy.
+    """
+    dimension, trace = forms.matrices.shape[1], 0.0
+    fill_quadratic_form(component, other, forms, 1)
+    is_diagonal, distance = is_diagonal_pair(component, other, dimension), forms.constants[1]
+    for i in range(dimension):
+        trace += forms.matrices[1, 0 if is_diagonal else i, i]
+    trace = trace if trace < math.inf else math.inf  # Overflow can give NaN.
+    bound = math.sqrt(component[WEIGHT] * other[WEIGHT]) * math.exp(-distance / (4 + 4 * trace))
+    if bound > target:
+        exact = component[WEIGHT] * bound_ratio_moment((component, other, component), 0.5, forms)
+        bound = exact if exact < bound else bound
+    size = abs(other[LOG_PEAK] - component[LOG_PEAK]) + (distance + trace + dimension) / 2
+    return bound, size

@@ -14,33 +14,26 @@ from hermix.kernels.cubature.adaptive import (
     NODE_EVALUATIONS,
     IntegralBatch,
     TermContext,
-    compile_integrand,
     mark_neighbour,
 )
 from hermix.kernels.cubature.expectation import compute_log_density_at_node
 from hermix.kernels.cubature.lattice import MAX_DIMENSION
-from hermix.kernels.gaussian.components import apply_cholesky, is_well_conditioned
+from hermix.kernels.cubature.reflections import compile_reflected_integrand
+from hermix.kernels.gaussian.components import apply_cholesky
 from hermix.kernels.gaussian.density import compute_component_log_density
 from hermix.kernels.gaussian.layout import LOG_PEAK, WEIGHT
-from hermix.kernels.gaussian.pairs import (
-    allocate_pair_workspace,
-    bound_scale_ratio,
-    compute_log_overlaps,
-    fill_log_normalisers,
+from hermix.kernels.gaussian.pairs import bound_scale_ratio
+from hermix.kernels.gaussian.ratio_bounds import (
+    allocate_quadratic_forms,
+    bound_affinity,
+    fill_own_form,
 )
-from hermix.kernels.runtime.elementary import MIN_EXPONENT, exp, maximum, minimum
+from hermix.kernels.integrands.ratio_function import evaluate_ratio_function
+from hermix.kernels.runtime.elementary import MIN_EXPONENT, exp, minimum
 from hermix.kernels.runtime.jit import compile_inline, compile_kernel
-from hermix.kernels.runtime.simd import SimdVector, broadcast_lanes, sqrt
+from hermix.kernels.runtime.simd import SimdVector, broadcast_lanes
 
-
-@compile_inline
-def evaluate_ratio_function(coefficients: Array, p: SimdVector, q: SimdVector) -> SimdVector:
-    """Return a Chebyshev series on [0, 1] at √(min(p, q) / max(p, q)), by Clenshaw's recurrence."""
-    twice_x = 4.0 * sqrt(minimum(p, q) / maximum(p, q)) - 2.0
-    current = following = broadcast_lanes(0.0)
-    for n in range(len(coefficients) - 1, 0, -1):
-        current, following = twice_x * current + (coefficients[np.uint64(n)] - following), current
-    return 0.5 * twice_x * current + (coefficients[0] - following)
+_DEVIATION_RATIO = 0.2  # Of a typical term's `deviation` to its allocation weight.
 
 
 @compile_inline
@@ -64,7 +57,7 @@ def accumulate_ratio(context: TermContext, node: Array, weight: SimdVector, sums
     sums[0] += weight * evaluate_ratio_function(context.parameters, p, q)
 
 
-RATIO_KERNELS = compile_integrand(accumulate_ratio)
+RATIO_KERNELS = compile_reflected_integrand(accumulate_ratio)
 
 
 @compile_kernel
@@ -72,7 +65,6 @@ def prepare_ratio_terms(
     start: int,
     stop: int,
     batch: IntegralBatch,
-    covariances: Array,
     disjoint_value: float,
     max_pruned_error: float,
 ) -> None:
@@ -80,37 +72,37 @@ def prepare_ratio_terms(
 
     `disjoint_value` is the function's value where only one of p and q has any density.
     """
-    dimension, (_, component_count, row_length) = batch.dimension, batch.p_components.shape
-    q_count = batch.q_components.shape[1]
-    p_count, log_normalisers = component_count - q_count, np.empty(component_count)
-    workspace = allocate_pair_workspace(dimension, row_length)
+    dimension, component_count = batch.dimension, batch.terms.shape[1]
+    q_count, forms = batch.q_components.shape[1], allocate_quadratic_forms(dimension)
+    columns = np.empty((min(dimension, MAX_DIMENSION), min(dimension, MAX_DIMENSION)))
+    p_count = component_count - q_count
     for item in range(start, stop):
         b, k = divmod(item, component_count)
         components, term = batch.p_components[b], batch.terms[b, k]
         weight = components[k, WEIGHT]
-        if k == 0 or item == start:
-            fill_log_normalisers(components, log_normalisers)
+        fill_own_form(components[k], forms)
         term.variant, term.control_index, term.scale_ratio = k >= p_count, -1, 1.0
         term.evaluations_per_point, opposite_bound = NODE_EVALUATIONS, 0.0
         for j in range(component_count):
             if j == k or weight * components[j, WEIGHT] == 0:
                 continue
-            _, log_affinity = compute_log_overlaps(
-                components, covariances[b], log_normalisers, k, j, workspace
+            affinity, size = bound_affinity(
+                components[k], components[j], max_pruned_error / 2, forms
             )
-            bound = 2 * math.sqrt(weight * components[j, WEIGHT])
-            bound *= math.exp(log_affinity) if is_well_conditioned(workspace[1], dimension) else 1
+            bound = 2 * affinity
             if bound <= max_pruned_error:
                 term.error += bound
                 continue
             mark_neighbour(batch.neighbour_masks[b, k], j if j < p_count else j + q_count)
             opposite_bound += bound if (j < p_count) != (k < p_count) else 0.0
             term.evaluations_per_point += 1
+            term.log_density_size = max(term.log_density_size, weight * size)
             if dimension <= MAX_DIMENSION:
-                scale_ratio = bound_scale_ratio(components[k], components[j], workspace[0])
+                scale_ratio = bound_scale_ratio(components[k], components[j], columns)
                 term.scale_ratio = max(term.scale_ratio, scale_ratio)
         if opposite_bound:
             term.magnitude = weight
             term.allocation_weight = math.sqrt(weight * min(opposite_bound, weight))
+            term.deviation = _DEVIATION_RATIO * term.allocation_weight
         else:
             term.analytic_part = weight * disjoint_value

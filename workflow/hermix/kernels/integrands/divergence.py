@@ -11,16 +11,17 @@ import numpy as np
 
 from hermix._typing import Array
 from hermix.kernels.cubature.adaptive import (
+    MIN_POINT_COUNT,
     NODE_EVALUATIONS,
     IntegralBatch,
     TermContext,
     allocate_term_buffers,
-    compile_integrand,
     load_term,
     mark_neighbour,
 )
 from hermix.kernels.cubature.expectation import compute_log_density_at_node
 from hermix.kernels.cubature.lattice import MAX_DIMENSION
+from hermix.kernels.cubature.reflections import compile_reflected_integrand
 from hermix.kernels.gaussian.components import apply_cholesky
 from hermix.kernels.gaussian.density import (
     compute_component_log_density,
@@ -77,7 +78,7 @@ def accumulate_divergence(
     sums[0] += weight * compute_divergence_residual(context, node)[0]
 
 
-DIVERGENCE_KERNELS = compile_integrand(accumulate_divergence)
+DIVERGENCE_KERNELS = compile_reflected_integrand(accumulate_divergence)
 
 
 @compile_kernel
@@ -124,6 +125,8 @@ def prepare_divergence_terms(
                     continue
             mark_neighbour(batch.neighbour_masks[b, k], bit)
             neighbour_count += 1
+            size = abs(other[LOG_PEAK] - component[LOG_PEAK]) + other[LOG_PEAK] - expected_logs[bit]
+            term.log_density_size = max(term.log_density_size, 2 * weight * size)
             if dimension <= MAX_DIMENSION:
                 scale_ratio = bound_scale_ratio(component, other, columns)
                 term.scale_ratio = max(term.scale_ratio, scale_ratio)
@@ -158,7 +161,7 @@ def run_pilot_sample(start: int, stop: int, batch: IntegralBatch, node_tiles: Ar
         if _CONTROL_PREFERENCE * _get_variance(moments[_LOG_RATIO]) < _get_variance(chosen):
             chosen, term.control_index, term.analytic_part = moments[_LOG_RATIO], -1, 0.0
         term.pilot_mean = weight * chosen[0]
-        term.pilot_variance = weight**2 * _get_variance(chosen) / point_count
+        term.deviation = weight * math.sqrt(_get_variance(chosen))
         term.allocation_weight = weight * max(1.0, math.sqrt(chosen[1]))
         drop_deviation = math.sqrt(_get_variance(moments[_DENSITY_DROP]))
         tail_magnitude = _estimate_tail_magnitude(context, control, drop_deviation)
@@ -173,7 +176,7 @@ def estimate_tolerance_scales(terms: Array) -> Array:
         value = variance = 0.0
         for term in terms[b]:
             value += term.analytic_part + term.pilot_mean
-            variance += term.pilot_variance
+            variance += term.deviation**2 / MIN_POINT_COUNT
         scales[b] = 1.0
         for scale in (value - _PILOT_STANDARD_ERRORS * math.sqrt(variance), value / 2):
             if scale > scales[b]:  # False for NaN.

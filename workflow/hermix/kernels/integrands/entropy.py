@@ -9,22 +9,24 @@ from hermix.kernels.cubature.adaptive import (
     NODE_EVALUATIONS,
     IntegralBatch,
     TermContext,
-    compile_integrand,
     mark_neighbour,
 )
 from hermix.kernels.cubature.expectation import compute_log_density_at_node, compute_overlap
 from hermix.kernels.cubature.lattice import MAX_DIMENSION
-from hermix.kernels.gaussian.components import apply_cholesky, is_well_conditioned
+from hermix.kernels.cubature.reflections import compile_reflected_integrand
+from hermix.kernels.gaussian.components import apply_cholesky
 from hermix.kernels.gaussian.density import compute_mixture_log_density, find_max_log_peak
 from hermix.kernels.gaussian.layout import LOG_PEAK, WEIGHT
-from hermix.kernels.gaussian.pairs import (
-    allocate_pair_workspace,
-    bound_scale_ratio,
-    compute_log_overlaps,
-    fill_log_normalisers,
+from hermix.kernels.gaussian.pairs import bound_scale_ratio, fill_log_normalisers
+from hermix.kernels.gaussian.ratio_bounds import (
+    allocate_quadratic_forms,
+    bound_affinity,
+    fill_own_form,
 )
 from hermix.kernels.runtime.jit import compile_inline, compile_kernel
 from hermix.kernels.runtime.simd import SimdVector
+
+_OVERLAP_FACTOR = 2 * math.log(2)  # Times the weighted Bhattacharyya coefficient, it is a bound.
 
 
 @compile_inline
@@ -49,20 +51,20 @@ def accumulate_entropy(context: TermContext, node: Array, weight: SimdVector, su
     sums[0] += weight * (0.0 - compute_overlap(log_component - log_neighbours))
 
 
-ENTROPY_KERNELS = compile_integrand(accumulate_entropy)
+ENTROPY_KERNELS = compile_reflected_integrand(accumulate_entropy)
 
 
 @compile_kernel
 def prepare_entropy_terms(
-    start: int, stop: int, batch: IntegralBatch, covariances: Array, max_pruned_error: float
+    start: int, stop: int, batch: IntegralBatch, max_pruned_error: float
 ) -> None:
     """Fill in each term, pruning the neighbours that add at most `max_pruned_error` each.
 
     If `max_pruned_error` is infinite, no pair is examined, and the error bounds all overlap.
     """
-    dimension, (_, component_count, row_length) = batch.dimension, batch.p_components.shape
-    workspace = allocate_pair_workspace(dimension, row_length)
-    log_normalisers = np.empty(component_count)
+    dimension, component_count = batch.dimension, batch.terms.shape[1]
+    forms, log_normalisers = allocate_quadratic_forms(dimension), np.empty(component_count)
+    columns = np.empty((min(dimension, MAX_DIMENSION), min(dimension, MAX_DIMENSION)))
     for item in range(start, stop):
         b, k = divmod(item, component_count)
         components, term = batch.p_components[b], batch.terms[b, k]
@@ -77,25 +79,24 @@ def prepare_entropy_terms(
             term.error = -weight * math.log(weight)
             continue
         term.evaluations_per_point, term.scale_ratio, total_bound = NODE_EVALUATIONS, 1.0, 0.0
+        fill_own_form(components[k], forms)
         for j in range(component_count):
             is_tied = log_normalisers[j] == log_normalisers[k]
             is_broader = j < k if is_tied else log_normalisers[j] < log_normalisers[k]
             if not (is_broader and components[j, WEIGHT] > 0):
                 continue
             # The term is subadditive in its neighbours, and component j adds at most `bound`.
-            _, log_affinity = compute_log_overlaps(
-                components, covariances[b], log_normalisers, k, j, workspace
-            )
-            max_bound = 2 * math.log(2.0) * math.sqrt(weight * components[j, WEIGHT])
-            is_reliable = is_well_conditioned(workspace[1], dimension)
-            bound = max_bound * math.exp(log_affinity) if is_reliable else max_bound
+            target = max_pruned_error / _OVERLAP_FACTOR
+            affinity, size = bound_affinity(components[k], components[j], target, forms)
+            bound = _OVERLAP_FACTOR * affinity
             if bound <= max_pruned_error:
                 term.error += bound
                 continue
             mark_neighbour(batch.neighbour_masks[b, k], j)
             term.magnitude, total_bound = weight, total_bound + bound
+            term.log_density_size = max(term.log_density_size, weight * size)
             term.evaluations_per_point += 1
             if dimension <= MAX_DIMENSION:
-                scale_ratio = bound_scale_ratio(components[k], components[j], workspace[0])
+                scale_ratio = bound_scale_ratio(components[k], components[j], columns)
                 term.scale_ratio = max(term.scale_ratio, scale_ratio)
-        term.allocation_weight = math.sqrt(weight * min(total_bound, weight))
+        term.allocation_weight = term.deviation = math.sqrt(weight * min(total_bound, weight))
