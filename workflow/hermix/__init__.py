@@ -1,6 +1,7 @@
 """The entropy of Gaussian mixtures, and Hermite surrogates for choosing actions by it."""
 
 # The imports are lazy so that Snakemake can read the settings without importing numba.
+from hermix.measures.scores import MixtureGradient
 lazy from hermix import integrations
 lazy from hermix._parallel import threads
 lazy from hermix._progress import show_progress
@@ -19,7 +20,6 @@ lazy from hermix.measures.entropy import entropy
 lazy from hermix.measures.gradients import (
     EntropyGradient,
     KLGradient,
-    MixtureGradient,
     estimate_entropy_gradient,
     estimate_kl_gradient,
 )

@@ -118,7 +118,7 @@ def integrate_request(request: Request) -> Estimate:
         results[VALUE] = np.minimum(
             np.maximum(results[VALUE], measure.limits[0]), measure.limits[1]
         )
-    return _build_estimate(results, methods, batch_shape)
+    return build_estimate(results, methods, batch_shape)
 
 
 def _run_candidates(request: Request, pending: Array, size: int) -> tuple[Array, Array]:
@@ -155,7 +155,8 @@ def _run_candidates(request: Request, pending: Array, size: int) -> tuple[Array,
     return results, methods
 
 
-def _build_estimate(results: Array, methods: Array, batch_shape: Shape) -> Estimate:
+def build_estimate(results: Array, methods: Array, batch_shape: Shape) -> Estimate:
+    """Reshape flat results, shape (3, indices), and the name of each index's method."""
     if not batch_shape:
         value, error, count = results[VALUE, 0], results[ERROR, 0], results[EVALUATION_COUNT, 0]
         return Estimate(value, error, method=methods[0], evaluation_count=int(count))

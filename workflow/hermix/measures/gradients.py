@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hermix._parallel import run_parallel
 from hermix._progress import iterate_blocks
-from hermix._typing import Array
+from hermix._typing import Array, Shape
+from hermix._validation import validate_finite_array
 from hermix.cubature.componentwise.adaptive import (
     Integrand,
     estimate_pilot_variances,
@@ -18,29 +20,33 @@ from hermix.cubature.componentwise.integrands import (
     PRUNED_FRACTION,
     build_divergence_integrand,
     build_entropy_integrand,
+    estimate_pair_time_ns,
     integrate_to_relative_tolerance,
 )
-from hermix.cubature.componentwise.terms import MAX_COMPONENTS
+from hermix.cubature.componentwise.terms import MAX_COMPONENTS, METHOD
 from hermix.cubature.estimate import Estimate, check_tolerance
-from hermix.cubature.planner import MAX_EVALUATIONS, validate_budget
+from hermix.cubature.planner import MAX_EVALUATIONS, build_estimate, validate_budget
 from hermix.kernels.cubature.adaptive import IntegrationKernels
-from hermix.kernels.gaussian.layout import get_triangle_indices
 from hermix.kernels.integrands import gradients
-from hermix.mixture.gaussian_mixture import (
-    GaussianMixture,
-    get_packed_components,
-    validate_mixture,
-    whiten_tied,
+from hermix.measures.scores import (
+    MixtureGradient,
+    ScoreLayout,
+    build_score_layout,
+    convert_scores,
+    remove_net_translation,
 )
+from hermix.mixture.gaussian_mixture import GaussianMixture
+from hermix.mixture.packing import get_packed_components, whiten_tied
 from hermix.mixture.pairing import (
+    MixturePair,
+    broadcast_indices,
     diagonalise_pair,
     find_unequal_pairs,
     get_block_size,
     iterate_row_blocks,
     validate_pair,
 )
-
-MAX_PARAMETER_COUNT = 4_000_000  # Of one mixture or pair. Each takes 256 bytes of replicates.
+from hermix.mixture.parameters import validate_mixture
 
 _BLOCK_OUTPUTS = 2**16
 _MAX_SCORE = 50  # The size of a whitened score where a pruned pair of components overlaps.
@@ -49,25 +55,6 @@ _SCORE_WIDENING = 0.6  # Scores have heavier tails than the value.
 _PATHWISE_PREFERENCE = 2  # In pilot variance, which understates the pathwise form's advantage.
 _MIN_PATHWISE_DIMENSION = 3  # Below it, most terms use a lattice, where variance is irrelevant.
 _EVALUATIONS_PER_SCORE = 3  # A neighbour's scores take this many times the time of its density.
-
-
-@dataclass(frozen=True)
-class MixtureGradient:
-    """The derivatives of a quantity H with respect to a mixture's parameters.
-
-    Attributes
-    ----------
-    log_weights : ndarray, shape (..., K)
-        With respect to the logarithms of the unnormalised weights, so they sum to zero.
-    means : ndarray, shape (..., K, d)
-    covariances : ndarray
-        In the shape of the mixture's `compact_covariances`. A matrix G is symmetric, with
-        dH = tr(G dC).
-    """
-
-    log_weights: Array
-    means: Array
-    covariances: Array
 
 
 @dataclass(frozen=True)
@@ -85,21 +72,12 @@ class KLGradient(Estimate):
     Attributes
     ----------
     p, q : MixtureGradient
-        With respect to each mixture, with the joint batch shape.
+        With respect to each mixture, with the joint batch shape. If `batch_weights` was given,
+        each has its own mixture's batch shape.
     """
 
     p: MixtureGradient
     q: MixtureGradient
-
-
-class _ScoreLayout(NamedTuple):
-    """The integers that the kernels read, and the index after the mixture's last score."""
-
-    location_start: int
-    covariance_start: int
-    covariance_stride: int
-    covariance_form: int
-    end: int
 
 
 def estimate_entropy_gradient(
@@ -136,10 +114,10 @@ def estimate_entropy_gradient(
     """
     tol, max_evaluations = validate_budget(tol, max_evaluations)
     _validate_component_count("g", validate_mixture("g", g))
-    layout = _build_score_layout(g, start=1)
+    layout = build_score_layout(g, start=1)
     whitened, log_determinants = whiten_tied(g)
     components = get_packed_components(whitened)
-    outputs, errors = np.empty((len(components), layout.end)), np.empty(len(components))
+    outputs, results = np.empty((len(components), layout.end)), np.empty((3, len(components)))
     block_size = _get_gradient_block_size(layout.end, whitened)
     pruned_error = PRUNED_FRACTION * tol / _MAX_SCORE
     for block in iterate_blocks(len(components), block_size):
@@ -148,14 +126,15 @@ def estimate_entropy_gradient(
         )
         integrand = _add_gradient_outputs(integrand, gradients.ENTROPY_GRADIENT_KERNELS, layout)
         integrals = integrate_to_tolerance(integrand, tol, max_evaluations)
-        outputs[block], errors[block] = integrals.outputs.sum(axis=(1, 2)), integrals.errors
-        outputs[block, 0] = integrals.values
-        gradients.add_basic_bound_gradients(integrand.batch, outputs[block])
-    outputs = outputs.reshape(*g.batch_shape, layout.end)
+        scores, rows = outputs[block], components[block]
+        scores[...] = integrals.outputs.sum(axis=(1, 2))
+        gradients.add_basic_bound_gradients(integrand.batch, scores)
+        remove_net_translation(scores, integrals.errors, g.dimension, (rows, layout))
+        results[:, block] = integrals.values, integrals.errors, integrals.evaluation_counts
+    results[0] += np.ravel(log_determinants)
     gradient = EntropyGradient(
-        value=outputs[..., 0] + log_determinants,
-        error=errors.reshape(g.batch_shape)[()],
-        **vars(_convert_scores(outputs, layout, g)),
+        **_describe_results(results, g.batch_shape),
+        **vars(convert_scores(outputs.reshape(*g.batch_shape, layout.end), layout, g)),
     )
     return check_tolerance(gradient, tol)
 
@@ -165,6 +144,7 @@ def estimate_kl_gradient(
     q: GaussianMixture,
     tol: float = 1e-3,
     *,
+    batch_weights: ArrayLike | None = None,
     max_evaluations: float = MAX_EVALUATIONS,
 ) -> KLGradient:
     """Compute KL(p ‖ q) and its gradients for both mixtures, to within `tol` · max(1, KL).
@@ -176,6 +156,9 @@ def estimate_kl_gradient(
     tol : float
         The tolerance on the value and on each entry of the whitened gradients, as for
         `estimate_entropy_gradient`. It is absolute up to KL = 1, and relative to KL above.
+    batch_weights : array_like, optional
+        Broadcasts to the joint batch shape. The gradients are then those of Σ batch_weights · KL,
+        so a mixture that the batch shares gets one gradient and not one for each pair.
     max_evaluations : float
         The approximate limit on component-density evaluations for one pair, set-up included.
 
@@ -202,11 +185,24 @@ def estimate_kl_gradient(
     batch_shape = validate_pair(p, q)
     _validate_component_count("p", p)
     _validate_component_count("q", q)
-    p_layout = _build_score_layout(p, start=1)
-    q_layout = _build_score_layout(q, start=p_layout.end)
+    p_layout = build_score_layout(p, start=1)
+    q_layout = build_score_layout(q, start=p_layout.end)
     pair, indices = diagonalise_pair(p, q), find_unequal_pairs(p, q, batch_shape)
-    outputs = np.zeros((math.prod(batch_shape), q_layout.end))
-    errors = np.zeros(len(outputs))
+    results, shapes = np.zeros((3, math.prod(batch_shape))), [batch_shape, batch_shape]
+    weights, targets = np.ones(results.shape[1]), 2 * [np.arange(results.shape[1])]
+    if batch_weights is not None:
+        weights, shapes = (
+            _flatten_weights(batch_weights, batch_shape),
+            [p.batch_shape, q.batch_shape],
+        )
+        targets = [broadcast_indices(g, batch_shape) for g in (p, q)]
+        if np.ndim(pair.transform) > 2:  # Scores in different coordinates cannot be summed.
+            pair = MixturePair(p, q, None)
+    spans = slice(1, p_layout.end), slice(p_layout.end, q_layout.end)
+    outputs = [
+        np.zeros((math.prod(shape), span.stop - span.start))
+        for shape, span in zip(shapes, spans, strict=True)
+    ]
     block_size = _get_gradient_block_size(q_layout.end, pair.p, pair.q)
     pruned_error = PRUNED_FRACTION * tol / _MAX_SCORE
     for selection, (p_rows, q_rows) in iterate_row_blocks(
@@ -222,16 +218,37 @@ def estimate_kl_gradient(
         scores = integrals.outputs.sum(axis=(1, 2))
         time_ns = p.dimension * p_rows.size
         run_parallel(gradients.add_control_gradients, len(block), time_ns, integrand.batch, scores)
-        scores[:, 0] = np.maximum(integrals.values, 0)
-        outputs[block], errors[block] = scores, integrals.errors
-    outputs = outputs.reshape(*batch_shape, q_layout.end)
-    gradient = KLGradient(
-        value=outputs[..., 0][()],
-        error=errors.reshape(batch_shape)[()],
-        p=_convert_scores(outputs, p_layout, p, pair.transform),
-        q=_convert_scores(outputs, q_layout, q, pair.transform),
+        mixtures = (p_rows, p_layout), (q_rows, q_layout)
+        remove_net_translation(scores, integrals.errors, p.dimension, *mixtures)
+        scores *= weights[block, None]
+        for output, target, span in zip(outputs, targets, spans, strict=True):
+            np.add.at(output, target[block], scores[:, span])
+        results[:, block] = integrals.values, integrals.errors, integrals.evaluation_counts
+    results[0] = np.maximum(results[0], 0)
+    p_gradient, q_gradient = (
+        convert_scores(
+            output.reshape(*shape, output.shape[1]), build_score_layout(g, 0), g, pair.transform
+        )
+        for output, shape, g in zip(outputs, shapes, (p, q), strict=True)
     )
+    gradient = KLGradient(**_describe_results(results, batch_shape), p=p_gradient, q=q_gradient)
     return check_tolerance(gradient, tol * np.maximum(1, gradient.value))
+
+
+def _flatten_weights(batch_weights: ArrayLike, batch_shape: Shape) -> Array:
+    weights = validate_finite_array("batch_weights", batch_weights)
+    try:
+        return np.broadcast_to(weights, batch_shape).ravel()
+    except ValueError:
+        raise ValueError(
+            f"batch_weights has shape {weights.shape}, which does not broadcast to the joint batch "
+            f"shape {batch_shape}"
+        ) from None
+
+
+def _describe_results(results: Array, batch_shape: Shape) -> dict[str, Any]:
+    """Return the fields of an `Estimate`, from flat values, errors and evaluation counts."""
+    return vars(build_estimate(results, np.full(results.shape[1], METHOD, object), batch_shape))
 
 
 def _validate_component_count(name: str, g: GaussianMixture) -> None:
@@ -242,29 +259,13 @@ def _validate_component_count(name: str, g: GaussianMixture) -> None:
         )
 
 
-def _build_score_layout(g: GaussianMixture, start: int) -> _ScoreLayout:
-    dimension, is_tied = g.dimension, g.covariance_type == "tied"
-    form, length = {
-        "diag": (gradients.DIAGONAL, dimension),
-        "spherical": (gradients.TRACE, 1),
-    }.get(g.covariance_type, (gradients.TRIANGLE, dimension * (dimension + 1) // 2))
-    covariance_start = start + g.n_components * (1 + dimension)
-    end = covariance_start + length * (1 if is_tied else g.n_components)
-    if end > MAX_PARAMETER_COUNT:
-        raise ValueError(
-            f"the gradient has {end} entries, over the limit of {MAX_PARAMETER_COUNT}; use fewer "
-            f"components, or covariance_type='diag'"
-        )
-    return _ScoreLayout(start, covariance_start, 0 if is_tied else length, form, end)
-
-
 def _get_gradient_block_size(output_count: int, *mixtures: GaussianMixture) -> int:
     limits = [get_block_size(get_packed_components(g)) for g in mixtures]
     return min(*limits, max(_BLOCK_OUTPUTS // output_count, 1))
 
 
 def _add_gradient_outputs(
-    integrand: Integrand, kernels: IntegrationKernels, *layouts: _ScoreLayout
+    integrand: Integrand, kernels: IntegrationKernels, *layouts: ScoreLayout
 ) -> Integrand:
     """Turn the integrand of a value into that of the value and its whitened gradient."""
     integrand.batch.terms["error"] *= _MAX_SCORE
@@ -276,63 +277,20 @@ def _add_gradient_outputs(
         tail_factor=_MAX_TAIL_SCORE,
         widening=_SCORE_WIDENING,
     )
-    if integrand.batch.dimension >= _MIN_PATHWISE_DIMENSION:
-        _select_variants(integrand)
+    _select_variants(integrand)
     return integrand
 
 
 def _select_variants(integrand: Integrand) -> None:
     """Give each integral the pathwise form where it is safe, unless that adds variance."""
     batch, terms = integrand.batch, integrand.batch.terms
-    score_variances = estimate_pilot_variances(integrand)
-    time_ns = batch.dimension * terms["evaluations_per_point"].sum() * integrand.evaluation_time_ns
+    time_ns = terms["evaluations_per_point"].sum() * estimate_pair_time_ns(batch)
     run_parallel(gradients.mark_pathwise_terms, terms.size, time_ns, batch)
-    is_preferred = estimate_pilot_variances(integrand) < _PATHWISE_PREFERENCE * score_variances
-    terms["variant"][~is_preferred] = gradients.SCORE
-
-
-def _convert_scores(
-    outputs: Array, layout: _ScoreLayout, g: GaussianMixture, transform: Array | None = None
-) -> MixtureGradient:
-    """Convert whitened gradients, shape (..., outputs), to the mixture's own parameters.
-
-    `transform` is the linear map, if any, that made `g` diagonal before it was integrated.
-    """
-    batch_shape, covariances = outputs.shape[:-1], g.compact_covariances
-    locations = outputs[..., layout.location_start : layout.covariance_start]
-    locations = locations.reshape(*batch_shape, g.n_components, 1 + g.dimension)
-    log_weights, means = locations[..., 0], locations[..., 1:]
-    log_weights = log_weights - g.weights * log_weights.sum(axis=-1, keepdims=True)
-    entries = outputs[..., layout.covariance_start : layout.end]
-    match g.covariance_type:
-        case "diag":
-            entries = entries.reshape(means.shape)
-            return MixtureGradient(log_weights, means / np.sqrt(covariances), entries / covariances)
-        case "spherical":
-            means = means if transform is None else means @ transform  # It is a rotation.
-            means = means / np.sqrt(covariances)[..., None]
-            return MixtureGradient(log_weights, means, entries / covariances)
-        case "tied":
-            if transform is None:
-                whitening = np.linalg.inv(np.linalg.cholesky(covariances))
-            else:
-                variances = np.vecdot(transform @ covariances, transform)
-                whitening = transform / np.sqrt(variances)[..., None]
-            return MixtureGradient(
-                log_weights, means @ whitening, _transform_matrices(entries, whitening)
-            )
-        case _:
-            whitening = np.linalg.inv(g.cholesky)
-            entries = entries.reshape(*means.shape[:-1], layout.covariance_stride)
-            means = np.vecmat(means, whitening)
-            return MixtureGradient(log_weights, means, _transform_matrices(entries, whitening))
-
-
-def _transform_matrices(triangles: Array, whitening: Array) -> Array:
-    """Return Wᵀ G W, for symmetric matrices G given by their row-major lower triangles."""
-    dimension = whitening.shape[-1]
-    rows, columns = get_triangle_indices(dimension)
-    matrices = np.empty((*triangles.shape[:-1], dimension, dimension))
-    matrices[..., rows, columns] = matrices[..., columns, rows] = triangles
-    matrices = whitening.mT @ matrices @ whitening
-    return (matrices + matrices.mT) / 2
+    variants, is_pathwise = terms["variant"], terms["variant"] == gradients.PATHWISE
+    if batch.dimension < _MIN_PATHWISE_DIMENSION or not terms["magnitude"][is_pathwise].any():
+        variants[is_pathwise] = gradients.SCORE
+        return
+    pathwise_variances = estimate_pilot_variances(integrand)
+    variants[is_pathwise] = gradients.SCORE
+    is_preferred = pathwise_variances < _PATHWISE_PREFERENCE * estimate_pilot_variances(integrand)
+    variants[is_pathwise & is_preferred[:, None]] = gradients.PATHWISE

@@ -5,6 +5,8 @@ With z = S⁻¹(x - μ), the whitened scores of a component are 1 for log w, z f
 
 For the component whose node y it is, Stein's identities E[y f] = E[∇f] and
 E[(y yᵀ - I) f] = E[y ∇fᵀ] give a pathwise form, which has less variance if f is smooth.
+The collapsed form also removes the component's own score from ∇f, by parts. Its error in the
+gradient for the mean then does not grow as 1/σ on an axis where the component is narrow.
 
 A score layout is a row of integers that locates one mixture's scores among the outputs.
 """
@@ -20,7 +22,7 @@ from hermix.kernels.cubature.adaptive import (
     compile_integrand,
     load_term,
 )
-from hermix.kernels.cubature.expectation import compute_overlap_parts
+from hermix.kernels.cubature.expectation import compute_log_density_at_node, compute_overlap_parts
 from hermix.kernels.gaussian.components import (
     apply_transposed_cholesky,
     compute_dot_product,
@@ -33,18 +35,20 @@ from hermix.kernels.gaussian.layout import LOG_PEAK, WEIGHT, is_diagonal_row
 from hermix.kernels.gaussian.pairs import compute_expected_log_density, compute_scale_ratio
 from hermix.kernels.integrands.divergence import compute_divergence_residual
 from hermix.kernels.integrands.entropy import compute_entropy_log_densities
-from hermix.kernels.runtime.elementary import exp
+from hermix.kernels.runtime.elementary import exp, log, maximum
 from hermix.kernels.runtime.jit import compile_inline, compile_kernel
-from hermix.kernels.runtime.simd import SimdVector, broadcast_lanes
+from hermix.kernels.runtime.simd import SimdVector, broadcast_lanes, select_greater
 
 # The fields of a score layout. The stride is 0 if the components share one covariance.
 LOCATION_START, COVARIANCE_START, COVARIANCE_STRIDE, COVARIANCE_FORM = range(4)
 # Which entries of a covariance score are kept: the row-major lower triangle, the diagonal, its sum.
 TRIANGLE, DIAGONAL, TRACE = range(3)
 # The variants of a term: the form of its own component's gradient.
-SCORE, PATHWISE = range(2)
+SCORE, PATHWISE, COLLAPSED = range(3)
 
 _MAX_PATHWISE_DISTANCE = 100  # Beyond 2d, in a neighbour's expected squared Mahalanobis distance.
+COLLAPSED_SCALE_RATIO = 0.1  # Of a component's Cholesky pivot to that of a neighbour.
+_MIN_RESPONSIBILITY = 1e-6  # Below it, -log(1 - r)/r is 1 + r/2.
 
 
 @compile_inline
@@ -75,25 +79,27 @@ def _add_scores(sums: Array, layout: Array, j: int, coefficient: SimdVector, z: 
 
 @compile_inline
 def _add_pathwise_scores(
-    context: TermContext, node: Array, value: SimdVector, slope: SimdVector, sums: Array
+    context: TermContext, node: Array, factors: tuple[SimdVector, ...], sums: Array
 ) -> None:
-    """Add the component's own scores for a function with this `value`, by Stein's identity.
+    """Add the component's own scores for a function, by Stein's identity.
 
-    The function's gradient in y is `slope` · (Sᵀv - y), where the context's temporary holds v.
+    `factors` is (value, a, b, c). The function's gradient in y is a Sᵀv - b y, where the context's
+    temporary holds v, and c I/2 is added to its covariance score.
     """
+    value, slope, node_slope, shift = factors
     layout, k, gradient = context.parameters[0], context.component_index, context.temporary
     apply_transposed_cholesky(context.component, gradient)
     start, form = layout[LOCATION_START] + k * (1 + len(node)), layout[COVARIANCE_FORM]
     index = np.uint64(layout[COVARIANCE_START] + k * layout[COVARIANCE_STRIDE])
     sums[np.uint64(start)] += value
     for i in range(len(node)):
-        entry = slope * (gradient[i] - node[i])
+        entry = slope * gradient[i] - node_slope * node[i]
         sums[np.uint64(start + 1 + i)] += entry
         gradient[i] = 0.25 * entry
         for n in range(i if form == TRIANGLE else 0):
             sums[index] += gradient[i] * node[n] + gradient[n] * node[i]
             index += np.uint64(1)
-        sums[index] += 0.5 * entry * node[i]
+        sums[index] += 0.5 * (entry * node[i] + shift)
         index += np.uint64(form != TRACE)
 
 
@@ -126,7 +132,7 @@ def _add_neighbour_scores(
 ) -> None:
     """Add `coefficient` times each neighbour's scores, weighted by its responsibility.
 
-    For a pathwise term, the temporary receives the negative gradient of `log_density`.
+    Unless the variant is SCORE, the temporary receives the negative gradient of `log_density`.
     """
     for i in range(len(context.temporary)):
         context.temporary[i] = broadcast_lanes(0.0)
@@ -136,7 +142,7 @@ def _add_neighbour_scores(
         if j == context.control_index:  # Its own expected scores are added in closed form.
             responsibility -= 1.0
         _add_scores(sums, layout, j, coefficient * responsibility, context.workspace[1])
-        if context.variant == PATHWISE:
+        if context.variant != SCORE:
             _add_precision_product(context, row, responsibility)
 
 
@@ -151,11 +157,15 @@ def accumulate_entropy_gradient(
     sums[0] += negative_weight * (own_part + neighbour_part)
     coefficient = negative_weight * neighbour_part
     _add_neighbour_scores(context, context.p, log_neighbours, coefficient, sums, layout)
-    if context.variant == PATHWISE:
-        slope = weight * (1.0 - exp(0.0 - own_part))
-        _add_pathwise_scores(context, node, negative_weight * own_part, slope, sums)
-    else:
-        _add_scores(sums, layout, context.component_index, negative_weight * own_part, node)
+    value, zero = negative_weight * own_part, broadcast_lanes(0.0)
+    if context.variant == SCORE:
+        _add_scores(sums, layout, context.component_index, value, node)
+        return
+    slope = weight * (1.0 - exp(0.0 - own_part))
+    factors = value, slope, slope, zero
+    if context.variant == COLLAPSED:
+        factors = value, 0.0 - coefficient, zero, coefficient
+    _add_pathwise_scores(context, node, factors, sums)
 
 
 @compile_inline
@@ -166,22 +176,27 @@ def accumulate_divergence_gradient(
     residual, log_p, log_q = compute_divergence_residual(context, node)
     sums[0] += weight * residual
     _add_neighbour_scores(context, context.q, log_q, 0.0 - weight, sums, context.parameters[1])
-    if context.variant != PATHWISE:
+    if context.variant == SCORE:
         _add_scores(sums, context.parameters[0], context.component_index, weight * residual, node)
         return
+    own = exp(compute_log_density_at_node(context.component[LOG_PEAK], node, len(node)) - log_p)
+    has_control, scale = 1.0 * (context.control_index >= 0), broadcast_lanes(1.0)
+    factors = weight * residual, weight, weight * (own - has_control), broadcast_lanes(0.0)
+    if context.variant == COLLAPSED:
+        others = maximum(1.0 - own, 2.0**-53)
+        scale = select_greater(own, _MIN_RESPONSIBILITY, (0.0 - log(others)) / own, 1.0 + 0.5 * own)
+        factors = factors[0], weight, factors[3], weight * (scale * others + (has_control - 1))
     for n in range(len(context.p.indices)):
-        row = context.p.components[n]
-        factor = 0.0 - _compute_responsibility(context, row, log_p)
-        if context.p.indices[n] == context.component_index:
-            # Add 1 to cancel the -y in `_add_pathwise_scores`, and 1 for the control's -log p_k.
-            factor += 2.0 if context.control_index >= 0 else 1.0
-        _add_precision_product(context, row, factor)
-    _add_pathwise_scores(context, node, weight * residual, weight, sums)
+        if context.p.indices[n] != context.component_index:
+            row = context.p.components[n]
+            responsibility = _compute_responsibility(context, row, log_p)
+            _add_precision_product(context, row, 0.0 - scale * responsibility)
+    _add_pathwise_scores(context, node, factors, sums)
 
 
 @compile_kernel
 def mark_pathwise_terms(start: int, stop: int, batch: IntegralBatch) -> None:
-    """Select the pathwise form for each term that has no narrow neighbour.
+    """Select the pathwise or the collapsed form for each term that has no narrow neighbour.
 
     Next to a narrow one the integrand is steep in a small region, which a sample could miss.
     """
@@ -190,12 +205,15 @@ def mark_pathwise_terms(start: int, stop: int, batch: IntegralBatch) -> None:
     for item in range(start, stop):
         b, k = divmod(item, batch.terms.shape[1])
         context, term = load_term(batch, b, k, buffers), batch.terms[b, k]
-        term.variant = PATHWISE
+        variant, is_smooth = PATHWISE, True
         for rows in (context.p.components, context.q.components):
             for n in range(len(rows)):
                 expected_log = compute_expected_log_density(context.component, rows[n], whitened)
-                if not 2 * (rows[n, LOG_PEAK] - expected_log) <= max_distance:
-                    term.variant = SCORE
+                is_smooth &= 2 * (rows[n, LOG_PEAK] - expected_log) <= max_distance
+                for i in range(batch.dimension):
+                    ratio = compute_scale_ratio(context.component, rows[n], batch.dimension, i)
+                    variant = COLLAPSED if ratio < COLLAPSED_SCALE_RATIO else variant
+        term.variant = variant if is_smooth else SCORE
 
 
 ENTROPY_GRADIENT_KERNELS = compile_integrand(accumulate_entropy_gradient)
