@@ -42,7 +42,11 @@ def test_result_is_the_best_evaluated_point_within_box_and_budget(seed):
             lambda u: np.zeros(len(u)),
         ][seed % 4]
     )
-    minimum = hermix.minimise_objective(objective, lower, upper, budget, candidates)
+    is_periodic = (seed % 3 == 0) & (rng.random(dimension) < 0.5)
+    candidates = np.where(is_periodic, candidates.clip(lower, upper), candidates)
+    minimum = hermix.minimise_objective(
+        objective, lower, upper, budget, candidates, periodic=is_periodic
+    )
     points, values = map(np.concatenate, zip(*calls, strict=True))
     assert len(points) == budget
     assert ((lower <= points) & (points <= upper)).all()
@@ -106,6 +110,34 @@ def test_search_leaves_a_local_minimum_at_the_only_candidate():
     np.testing.assert_allclose(minimum.point, centres[1], atol=1e-3)
 
 
+@pytest.mark.parametrize("width", [1 / 150, 1 / 1000])
+def test_slow_axis_is_searched_beside_narrow_ones(width):
+    rng = np.random.default_rng(0)
+    centres = rng.uniform(0.1, 0.9, (100, 1, 3))
+
+    def evaluate_beam(points):
+        offsets = points - centres
+        gains = np.exp(-((offsets[..., :2] / width) ** 2).sum(axis=-1) / 2)
+        return -gains * (1 - offsets[..., 2] ** 2)
+
+    candidates = centres + rng.normal(0, width / 2, centres.shape)
+    candidates[..., 2] = rng.random((100, 1))
+    minimum = hermix.minimise_objective(evaluate_beam, 0, 1, 50, candidates)
+    assert (minimum.value + 1).mean() < 0.01
+
+
+def test_search_crosses_the_bounds_of_a_periodic_axis():
+    def evaluate_beam(points):
+        return -np.exp(50 * (np.cos(points[..., 0] - 3.1) - 1) - (points[..., 1] - 0.5) ** 2)
+
+    objective, calls = record_calls(evaluate_beam)
+    box = [-np.pi, 0], [np.pi, 1]
+    minimum = hermix.minimise_objective(objective, *box, 25, [3.3, 0.3], periodic=[True, False])
+    np.testing.assert_allclose(calls[0][0][0], [3.3 - 2 * np.pi, 0.3])
+    np.testing.assert_allclose(minimum.point, [3.1, 0.5], atol=0.01)
+    assert all(((box[0] <= points) & (points <= box[1])).all() for points, _ in calls)
+
+
 def test_objective_may_overwrite_its_argument():
     def evaluate_and_overwrite(points):
         points -= 0.3
@@ -126,6 +158,7 @@ def test_objective_may_overwrite_its_argument():
         ({"candidates": [[0, np.nan]]}, r"candidates\[0, 1\] must be finite"),
         ({"lower": [0], "upper": [1], "candidates": [0.2, 0.5]}, r"shape \(..., k, 1\)"),
         ({"candidates": [[0], [1]]}, r"candidates must have shape \(..., k, 2\)"),
+        ({"periodic": [0]}, r"periodic must be one bool or 2 of them, not \[0\]"),
         ({"objective": 3}, "objective must be a function"),
         ({"objective": lambda u: u[..., 0] * np.nan}, "objective's values.* must be finite"),
         ({"objective": np.sum}, "objective must take all nodes at once"),

@@ -30,14 +30,17 @@ def minimise_objective(
     upper: ArrayLike,
     max_evaluations: int = 30,
     candidates: ArrayLike | None = None,
+    *,
+    periodic: ArrayLike = False,
 ) -> Minimum:
     """Minimise a function over a box, without derivatives, for one problem or a batch.
 
     The first call evaluates `candidates` and space-filling points. Each later call evaluates one
     point per problem: the minimiser of a quadratic model within a trust region, or a node of the
     region's sparse Gauss–Hermite design where the model is uncertain. When a search converges,
-    another starts from the next promising point. The result is deterministic, and independent of
-    the other problems in the batch.
+    another starts from the next promising point. The region stretches along axes on which the
+    objective changes slowly. The result is deterministic, and independent of the other problems in
+    the batch.
 
     Parameters
     ----------
@@ -51,7 +54,10 @@ def minimise_objective(
     max_evaluations : int
         The number of points evaluated for each problem, `candidates` included; at most 10,000.
     candidates : array_like, shape (..., k, d) or (d,), optional
-        Promising points, such as the modes of a belief. They are clipped to the box.
+        Promising points, such as the modes of a belief. They are clipped to the box, or wrapped.
+    periodic : bool or array_like of bool, shape (d,)
+        The axes on which the objective has the period ``upper - lower``, such as a heading. The
+        search crosses their bounds.
 
     Returns
     -------
@@ -84,7 +90,12 @@ def minimise_objective(
         "max_evaluations", max_evaluations, minimum=1, maximum=_MAX_EVALUATIONS
     )
     boxes, candidates = _validate_search_space(lower, upper, candidates, budget)
-    candidate_count, dimension = candidates.shape[-2:]
+    candidate_count, dimension = candidates.shape[-2], boxes.shape[-1]
+    is_periodic = np.asarray(periodic)
+    if is_periodic.dtype != bool or is_periodic.shape not in ((), (dimension,)):
+        raise ValueError(f"periodic must be one bool or {dimension} of them, not {periodic!r}")
+    is_periodic = np.full(dimension, is_periodic)
+    candidates = move_into_box(candidates, boxes[..., :1, :], boxes[..., 1:, :], is_periodic)
     samples = generate_samples(budget, dimension)
     sample_count = _count_initial_samples(budget, candidate_count, dimension)
     first_points = np.concatenate([candidates, _map_to_box(samples[:sample_count], boxes)], axis=-2)
@@ -105,12 +116,14 @@ def minimise_objective(
     searches = np.zeros(batch_size, SEARCH_DTYPE)
     searches["sample_count"] = sample_count
 
-    arguments = unit_points, evaluations, searches, np.sign(widths), samples
+    extents = np.sign(widths)
+    arguments = unit_points, evaluations, searches, extents, is_periodic, samples
     time_ns = batch_size * dimension**2 * _PROPOSAL_TIME_NS
     for block in iterate_blocks(budget - first_count, block_size=1):
         count = first_count + block.start
         run_parallel(propose_points, batch_size, time_ns, *arguments, count)
-        new_points = _map_to_box(unit_points[:, count, None], boxes)
+        fractions = unit_points[:, count] / np.where(extents > 0, extents, 1)
+        new_points = _map_to_box(fractions[:, None], boxes)
         points[:, count] = new_points[:, 0]
         new_points = new_points.reshape(*batch_shape, 1, dimension)
         new_values = evaluate_objective(objective, new_points)
@@ -123,6 +136,15 @@ def minimise_objective(
         value=values[best].reshape(batch_shape)[()],
         gap=np.full(batch_shape, np.inf)[()],
     )
+
+
+def move_into_box(points: Array, lower: Array, upper: Array, is_periodic: Array) -> Array:
+    """Wrap the periodic coordinates that lie outside the box, and clip the others."""
+    clipped = np.clip(points, lower, upper)
+    if not is_periodic.any():
+        return clipped
+    wrapped = lower + (points - lower) % np.where(upper > lower, upper - lower, 1)
+    return np.where(is_periodic & (clipped != points), np.minimum(wrapped, upper), clipped)
 
 
 def generate_samples(count: int, dimension: int) -> Array:
@@ -152,7 +174,7 @@ def _map_to_box(unit_points: Array, boxes: Array) -> Array:
 def _validate_search_space(
     lower: ArrayLike, upper: ArrayLike, candidates: ArrayLike | None, budget: int
 ) -> tuple[Array, Array]:
-    """Return boxes (..., 2, d) and clipped candidates (..., k, d), with equal batch axes."""
+    """Return boxes (..., 2, d) and candidates, which broadcast to (..., k, d)."""
     points = (
         np.empty((0, 1)) if candidates is None else validate_finite_array("candidates", candidates)
     )
@@ -170,7 +192,7 @@ def _validate_search_space(
             f"max_evaluations ({budget}) must be at least the number of candidates "
             f"({candidate_count})"
         )
-    return boxes, np.clip(points, boxes[..., :1, :], boxes[..., 1:, :])
+    return boxes, points
 
 
 def _check_batch_shape(points: Array, values: Array, *, allow_broadcast: bool = True) -> None:

@@ -6,11 +6,13 @@ import numpy as np
 
 from hermix._typing import Array
 from hermix.optimisation.optimiser import minimise_objective
+from hermix.tracking.measurement import evaluate_detection_probabilities
 from hermix.tracking.problem import build_grid
 from hermix.tracking.step import Step
 
 _EVALUATIONS_PER_AXIS = 10
 _MAX_CANDIDATE_COUNT = 12
+_SETTING_LEVELS = np.array([0.4, 0.9])  # Fractions of the box.
 _COARSE_GRID_SIZE = 5  # Points per axis, where the grid stays within _MAX_CANDIDATE_COUNT.
 _MIN_OUTCOME_PROBABILITY = 1e-12  # A smaller probability is rounding error.
 
@@ -63,11 +65,40 @@ def list_candidates(step: Step) -> Array:
     return np.tile(actions, (trial_count, 1, 1))
 
 
+def _vary_settings(step: Step, candidates: Array) -> Array:
+    """Return `candidates`, followed by copies with other values of each setting.
+
+    The settings, such as a dwell time, are the axes of u beyond the measurement's dimension. They
+    are those that least reduce the detection probability of the states that the sensor points at.
+    """
+    trial_count, dimension = step.random.shape
+    if not step.can_point or (setting_count := dimension - step.measurement_dimension) <= 0:
+        return candidates
+    levels = step.lower + (step.upper - step.lower) * _SETTING_LEVELS[:, None]
+    is_varied = np.eye(dimension, dtype=bool)[:, None, None]
+    hypotheses = step.hypotheses.reshape(trial_count, 1, -1, 1, dimension)
+    variants = np.where(is_varied, levels, hypotheses)  # (trials, axes, hypotheses, levels, a)
+    sensor_states = step.apply_action(variants.reshape(trial_count, -1, dimension))
+    probabilities = evaluate_detection_probabilities(
+        step.problem.sensor,
+        step.belief.means.reshape(*hypotheses.shape[:-1], -1),
+        sensor_states.reshape(*variants.shape[:-1], -1),
+    )
+    scores = np.broadcast_to(probabilities, variants.shape[:-1]).sum(axis=(2, 3))
+    axes = scores.argsort(axis=1, kind="stable")[:, -setting_count:]
+    variants = np.where(is_varied[axes], levels, candidates[:, None, :, None])
+    return np.hstack([candidates, variants.reshape(trial_count, -1, dimension)])
+
+
 def minimise_over_actions(step: Step, function: Callable[[Array], Array]) -> Array:
-    """Minimise a function of u from `list_candidates`, with 10 more evaluations for each axis."""
-    candidates = list_candidates(step)
+    """Minimise a function of u from `list_candidates`, with 10 more evaluations for each axis.
+
+    Each candidate is also tried with other values of any setting that does not point the sensor.
+    """
+    candidates = _vary_settings(step, list_candidates(step))
     budget = candidates.shape[1] + _EVALUATIONS_PER_AXIS * len(step.lower)
-    return minimise_objective(function, step.lower, step.upper, budget, candidates).point
+    arguments = function, step.lower, step.upper, budget, candidates
+    return minimise_objective(*arguments, periodic=step.periodic).point
 
 
 def minimise_entropy(step: Step) -> Array:

@@ -27,6 +27,7 @@ _RESIDUAL_TOLERANCE = 1e-12  # Conjugate gradients stop at this relative squared
 class LocalModel(NamedTuple):
     """The arrays of one model, for at most m points in d dimensions."""
 
+    position: Array  # (d,): of the centre, in the box.
     offsets: Array  # (m, d): the points, relative to the centre, nearest first.
     differences: Array  # (m,): their values, relative to the centre's.
     squared_norms: Array  # (m,)
@@ -42,6 +43,7 @@ class LocalModel(NamedTuple):
 def allocate_model(max_point_count: int, dimension: int) -> LocalModel:
     """Return an uninitialised model."""
     return LocalModel(
+        np.empty(dimension),
         np.empty((max_point_count, dimension)),
         np.empty(max_point_count),
         np.empty(max_point_count),
@@ -122,14 +124,12 @@ def fit_model(model: LocalModel, point_count: int, radius: float) -> None:
 
 
 @compile_inline
-def minimise_model(
-    model: LocalModel, centre: Array, extents: Array, radius: float, step: Array
-) -> float:
+def minimise_model(model: LocalModel, extents: Array, radius: float, step: Array) -> float:
     """Write a `step` within `radius` and the box [0, extents], and return the model's decrease.
 
     This is truncated conjugate gradients, restarted whenever a coordinate reaches its bound.
     """
-    dimension, workspace = len(centre), model.workspace
+    dimension, centre, workspace = len(extents), model.position, model.workspace
     residual, direction, product, is_free = workspace[0], workspace[1], workspace[2], workspace[3]
     for i in range(dimension):
         step[i], direction[i], residual[i], is_free[i] = 0.0, 0.0, -model.gradient[i], 1.0

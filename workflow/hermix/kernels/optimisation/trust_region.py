@@ -1,7 +1,8 @@
 """One iteration of a multistart trust-region search, for each problem of a batch.
 
-Points are in the unit box, and an axis whose bounds are equal has extent 0. The kernel records the
-latest values and proposes one more point for each problem; the caller evaluates it.
+Points lie from 0 to an extent on each axis. It starts at 1, or at 0 where the bounds are equal,
+and shrinks on axes along which the objective changes slowly. The kernel records the latest values
+and proposes one more point for each problem; the caller evaluates it.
 """
 
 import math
@@ -29,13 +30,20 @@ _MAX_MODEL_POINTS = 48  # Besides two for each axis.
 _MAX_GRADIENT_VARIANCE = 0.8  # Above this fraction of the prior's, a design node is evaluated.
 _MAX_GRADIENT_VARIANCE_AFTER_FAILURE = 0.03
 _NODE_DISTANCE = 0.75  # In radii.
-_MAX_NODE_DISTANCE = 0.5  # One of the two nodes on an axis is then within the box.
+_MAX_NODE_DISTANCE = 0.5  # In extents. One of the two nodes on an axis is then within the box.
 
 _FAILURE_RATIO, _SUCCESS_RATIO = 0.1, 0.7  # The actual over the predicted decrease.
 _FAILURE_FACTOR, _NEUTRAL_FACTOR, _SUCCESS_FACTOR = 0.65, 1.3, 2.5  # Next radius over step length.
 _MAX_CONTRACTION = 0.45
 _MIN_STEP, _MAX_INTERIOR_STEP = 1e-3, 0.99  # In radii.
 _SHORT_STEP_CONTRACTION = 0.1
+# Two values that agree to this fraction of their excess lie on a plateau, outside a narrow well.
+_PLATEAU_TOLERANCE, _PLATEAU_CONTRACTION = 1e-4, 0.4
+
+# An axis is compressed if another's variation over the trust region is this many times its own.
+_MAX_VARIATION_RATIO = 6.0
+_MAX_COMPRESSION = 3.0  # In one iteration.
+_MIN_COMPRESSION_RADIUS = 1e-5
 
 _COARSE_TOLERANCE = 0.01  # The predicted decrease, relative to the depth, that suspends a search.
 _ABANDON_FACTOR = 3.0  # A search ends if this many predicted decreases would not reach the best.
@@ -80,15 +88,34 @@ class Problem(NamedTuple):
     points: Array  # (max_evaluations, d)
     evaluations: Array  # (max_evaluations,) of EVALUATION_DTYPE
     extents: Array  # (d,)
+    is_periodic: Array  # (d,): whether the extent is one period.
     point_count: int  # The number evaluated.
 
 
 @compile_inline
-def _compute_squared_distance(points: Array, first: int, second: int) -> float:
+def _compute_offset(problem: Problem, index: int, origin: int, axis: int) -> float:
+    """Return the shortest displacement along `axis` from point `origin` to point `index`."""
+    offset = problem.points[index, axis] - problem.points[origin, axis]
+    if problem.is_periodic[axis] and 2 * abs(offset) > problem.extents[axis]:
+        return offset - math.copysign(problem.extents[axis], offset)
+    return offset
+
+
+@compile_inline
+def _compute_squared_distance(problem: Problem, first: int, second: int) -> float:
     total = 0.0
-    for axis in range(points.shape[1]):
-        total += (points[first, axis] - points[second, axis]) ** 2
+    for axis in range(len(problem.extents)):
+        total += _compute_offset(problem, first, second, axis) ** 2
     return total
+
+
+@compile_inline
+def _set_coordinate(problem: Problem, origin: int, axis: int, offset: float) -> None:
+    """Set a coordinate of the proposed point, relative to point `origin` and within the box."""
+    coordinate, extent = problem.points[origin, axis] + offset, problem.extents[axis]
+    if problem.is_periodic[axis] and extent > 0:
+        coordinate %= extent
+    problem.points[problem.point_count, axis] = min(max(coordinate, 0.0), extent)
 
 
 @compile_inline
@@ -103,7 +130,7 @@ def _record_evaluations(problem: Problem, search: Search) -> None:
             is_improvement = evaluations[new]["value"] < evaluations[old]["value"]
             worse = evaluations[old if is_improvement else new]
             if worse["is_sample"]:
-                distance = _compute_squared_distance(problem.points, old, new)
+                distance = _compute_squared_distance(problem, old, new)
                 if distance < worse["squared_separation"]:
                     worse["squared_separation"] = distance
                     worse["better_index"] = new if is_improvement else old
@@ -122,11 +149,14 @@ def _update_trust_region(problem: Problem, search: Search) -> None:
         search["has_failed"] = ratio < _FAILURE_RATIO
         factor = _SUCCESS_FACTOR if ratio > _SUCCESS_RATIO else _NEUTRAL_FACTOR
         factor = _FAILURE_FACTOR if search["has_failed"] else factor
-        distance = _compute_squared_distance(
-            problem.points, search["centre"], problem.point_count - 1
-        )
+        distance = _compute_squared_distance(problem, search["centre"], problem.point_count - 1)
         radius = max(factor * math.sqrt(distance), _MAX_CONTRACTION * centre["radius"])
         centre["radius"] = min(radius, _MAX_RADIUS)
+    tolerance = _PLATEAU_TOLERANCE * (latest["value"] - centre["value"])
+    for i in range(problem.point_count - 1):
+        if abs(problem.evaluations[i]["value"] - latest["value"]) < tolerance:
+            centre["radius"] *= _PLATEAU_CONTRACTION
+            break
     latest["radius"] = centre["radius"]
     if latest["value"] < centre["value"]:
         search["centre"] = problem.point_count - 1
@@ -155,7 +185,7 @@ def _select_start(problem: Problem) -> int:
 def _compute_initial_radius(problem: Problem, centre: int) -> float:
     radius = _INITIAL_RADIUS * math.sqrt(len(problem.extents))
     for i in range(problem.point_count):
-        distance = math.sqrt(_compute_squared_distance(problem.points, i, centre))
+        distance = math.sqrt(_compute_squared_distance(problem, i, centre))
         if distance > _MIN_RADIUS:
             radius = min(radius, max(_START_RADIUS_FACTOR * distance, _MIN_INITIAL_RADIUS))
     return radius
@@ -168,7 +198,7 @@ def _gather_neighbours(
     """Copy the points nearest to `centre` to `model`. Return their count and the values' unit."""
     norms, point_count = model.squared_norms, 0
     for i in range(problem.point_count - 1, -1, -1):  # Recent points are near, so few entries move.
-        norm = _compute_squared_distance(problem.points, i, centre)
+        norm = _compute_squared_distance(problem, i, centre)
         if norm < (_MIN_STEP * _MIN_RADIUS) ** 2 or (
             point_count == len(norms) and norm >= norms[-1]
         ):
@@ -184,9 +214,12 @@ def _gather_neighbours(
         model.differences[i] = problem.evaluations[indices[i]]["value"] - centre_value
         unit = max(unit, abs(model.differences[i]))
         for axis in range(len(problem.extents)):
-            model.offsets[i, axis] = problem.points[indices[i], axis] - problem.points[centre, axis]
+            model.offsets[i, axis] = _compute_offset(problem, indices[i], centre, axis)
     for i in range(point_count):
         model.differences[i] /= unit if unit > 0 else 1.0
+    for axis in range(len(problem.extents)):  # A periodic axis has no bound near the centre.
+        middle, coordinate = problem.extents[axis] / 2, problem.points[centre, axis]
+        model.position[axis] = middle if problem.is_periodic[axis] else coordinate
     return point_count, unit
 
 
@@ -205,16 +238,38 @@ def _propose_design_node(problem: Problem, search: Search, model: LocalModel) ->
             axis, variance = i, model.gradient_variances[i]
     if axis < 0:
         return False
-    centre, node = problem.points[search["centre"]], problem.points[problem.point_count]
-    for i in range(len(node)):
-        node[i] = centre[i]
-    distance = min(
-        _NODE_DISTANCE * problem.evaluations[search["centre"]]["radius"], _MAX_NODE_DISTANCE
-    )
+    centre, extent = search["centre"], problem.extents[axis]
+    radius = problem.evaluations[centre]["radius"]
+    distance = min(_NODE_DISTANCE * radius, _MAX_NODE_DISTANCE * extent)
     offset = -distance if model.gradient[axis] > 0 else distance
-    node[axis] += offset if 0 <= node[axis] + offset <= 1 else -offset
+    if not 0 <= model.position[axis] + offset <= extent:
+        offset = -offset
+    for i in range(len(problem.extents)):
+        _set_coordinate(problem, centre, i, offset if i == axis else 0.0)
     search["has_failed"], search["predicted_decrease"] = False, 0.0
     return True
+
+
+@compile_inline
+def _compress_slow_axes(problem: Problem, model: LocalModel, radius: float) -> bool:
+    """Shrink the axes along which the model varies least, and return whether there were any.
+
+    The trust region, a ball, then covers more of those axes.
+    """
+    variations, largest, has_changed = model.workspace[0], 0.0, False
+    for axis in range(len(problem.extents)):
+        gradient, curvature = model.gradient[axis], model.hessian[axis, axis]
+        variations[axis] = abs(gradient) + abs(curvature) * radius / 2
+        is_blocked = model.position[axis] == (0 if gradient > 0 else problem.extents[axis])
+        largest = max(largest, abs(curvature) * radius / 2 if is_blocked else variations[axis])
+    for axis in range(len(problem.extents)):
+        factor = min(_MAX_COMPRESSION, _MAX_NODE_DISTANCE * problem.extents[axis] / radius)
+        if factor > 1 and _MAX_VARIATION_RATIO * variations[axis] < largest:
+            problem.extents[axis] /= factor
+            for i in range(problem.point_count):
+                problem.points[i, axis] /= factor
+            has_changed = True
+    return has_changed
 
 
 @compile_inline
@@ -234,20 +289,21 @@ def _propose_local_point(
     problem: Problem, search: Search, model: LocalModel, indices: Array
 ) -> bool:
     """Propose a design node or the model's minimiser. Return False if the search has ended."""
-    centre, centre_point = problem.evaluations[search["centre"]], problem.points[search["centre"]]
-    point_count, unit = _gather_neighbours(problem, search["centre"], model, indices)
-    step = problem.points[problem.point_count]
+    centre, step = problem.evaluations[search["centre"]], problem.points[problem.point_count]
+    can_compress = centre["radius"] > _MIN_COMPRESSION_RADIUS
     while centre["radius"] > _MIN_RADIUS:
+        point_count, unit = _gather_neighbours(problem, search["centre"], model, indices)
         fit_model(model, point_count, centre["radius"])
         if _propose_design_node(problem, search, model):
             return True
-        decrease = unit * minimise_model(
-            model, centre_point, problem.extents, centre["radius"], step
-        )
+        if can_compress and _compress_slow_axes(problem, model, centre["radius"]):
+            can_compress = False
+            continue
+        decrease = unit * minimise_model(model, problem.extents, centre["radius"], step)
         length = 0.0
         for axis in range(len(step)):
             length += step[axis] ** 2
-            step[axis] = min(max(centre_point[axis] + step[axis], 0.0), problem.extents[axis])
+            _set_coordinate(problem, search["centre"], axis, step[axis])
         length = math.sqrt(length) / centre["radius"]
         if unit == 0:  # A plateau.
             centre["radius"] = _MIN_RADIUS
@@ -268,10 +324,10 @@ def _propose_local_point(
 @compile_inline
 def _propose_probe(problem: Problem, search: Search) -> None:
     """Propose the midpoint of the centre and the nearest better point."""
-    points, centre = problem.points, search["centre"]
+    centre = search["centre"]
     other = problem.evaluations[centre]["better_index"]
     for axis in range(len(problem.extents)):
-        points[problem.point_count, axis] = (points[centre, axis] + points[other, axis]) / 2
+        _set_coordinate(problem, centre, axis, _compute_offset(problem, other, centre, axis) / 2)
     search["is_probing"] = True
 
 
@@ -337,6 +393,7 @@ def propose_points(
     evaluations: Array,
     searches: Array,
     extents: Array,
+    is_periodic: Array,
     samples: Array,
     count: int,
 ) -> None:
@@ -346,7 +403,8 @@ def propose_points(
     max_point_count = min(_POINTS_PER_TERM * term_count, _MAX_MODEL_POINTS + 2 * dimension)
     model, indices = allocate_model(max_point_count, dimension), np.empty(max_point_count, np.int64)
     for n in range(start, stop):
-        problem, search = Problem(points[n], evaluations[n], extents[n], count), searches[n]
+        problem = Problem(points[n], evaluations[n], extents[n], is_periodic, count)
+        search = searches[n]
         if search["recorded_count"] == 0:
             search["centre"] = _NO_SEARCH
         _record_evaluations(problem, search)
