@@ -7,6 +7,8 @@ from scipy.stats import chi2
 import hermix
 import oracles
 from hermix import GaussianMixture, estimate_information_gain
+from hermix.cubature import planner
+from hermix.cubature.monte_carlo import nested_sampling
 
 BROAD_PRIOR = GaussianMixture([1], [0], [100])
 
@@ -163,8 +165,21 @@ def test_invalid_function_result_is_named(function, message):
         estimate_information_gain(BROAD_PRIOR, [[1]], [[1]], function)
 
 
+@pytest.mark.parametrize("dimension", [1, 2])
+def test_binned_and_nested_sampling_agree(dimension, monkeypatch):
+    rng = np.random.default_rng(5)
+    belief = GaussianMixture(*oracles.draw_mixture(rng, 4, 3))
+    edges, sensor = np.array([[-1], [0.5]]), (rng.normal(size=(dimension, 3)), np.eye(dimension))
+    arguments = belief, *sensor, lambda states: 0.9 * (states[..., 0] > edges), 3e-3
+    binned = estimate_information_gain(*arguments)
+    monkeypatch.setattr(planner, "INTEGRATORS", [nested_sampling])
+    nested = estimate_information_gain(*arguments)
+    assert (binned.method[0], nested.method[0]) == ("binned_sampling", "nested_sampling")
+    assert (np.abs(binned.value - nested.value) <= binned.error + nested.error).all()
+
+
 def test_hard_gate_on_a_kernel_density_belief_is_within_the_default_budget():
-    samples = np.random.default_rng(0).normal(size=(250, 2))
+    samples = np.random.default_rng(0).normal(size=(1000, 2))
     belief = GaussianMixture.from_samples(np.concatenate([samples, -samples]), 0.3)
     # The belief is symmetric and the measurement is useless, so the gate alone gives one bit.
     gain = estimate_information_gain(belief, np.zeros((1, 2)), [[1]], lambda x: x[..., 0] > 0)

@@ -16,7 +16,7 @@ from hermix.cubature import linear_combination
 from hermix.cubature.componentwise import action_sampling, marginal_sampling, terms
 from hermix.cubature.estimate import CLOSED_FORM, Estimate, check_tolerance
 from hermix.cubature.lattice import batched, pairwise, sparse
-from hermix.cubature.monte_carlo import tile_sampling
+from hermix.cubature.monte_carlo import binned_sampling, nested_sampling, tile_sampling
 from hermix.cubature.protocol import (
     ERROR,
     EVALUATION_COUNT,
@@ -41,6 +41,8 @@ INTEGRATORS: list[Integrator] = [
     pairwise,
     sparse,
     tile_sampling,
+    binned_sampling,
+    nested_sampling,
     linear_combination,
 ]
 

@@ -49,7 +49,7 @@ def estimate_information_gain(
         Each hypothesis's mean measurement, for a linearised sensor. By default, jacobian · μ.
     max_evaluations : float
         The approximate limit on component densities evaluated for one action. One state passed to
-        a function counts as 200 + K.
+        a function counts as 200, or as 200 + K where its densities are needed.
 
     Returns
     -------

@@ -28,15 +28,10 @@ class LinearSensor(NamedTuple):
     is_shared: bool  # Whether z given x has one distribution under all hypotheses.
 
     @property
-    def log_noise_peak(self) -> Array:
-        """The noise's log-density at zero, shape (..., K)."""
-        diagonals = self.noise_factor.diagonal(axis1=-2, axis2=-1)
-        return -(np.log(diagonals) + LOG_2PI / 2).sum(axis=-1)
-
-    @property
     def noise_entropy(self) -> Array:
         """The entropy of the first hypothesis's noise, shape (...)."""
-        return self.noise.shape[-1] / 2 - self.log_noise_peak[..., 0]
+        diagonals = self.noise_factor[..., 0, :, :].diagonal(axis1=-2, axis2=-1)
+        return (np.log(diagonals) + (1 + LOG_2PI) / 2).sum(axis=-1)
 
 
 def validate_sensor(

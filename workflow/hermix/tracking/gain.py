@@ -248,9 +248,9 @@ class _PairSample:
             self._table, first_rows[runs] + offsets, components[runs], weights, starts
         )
         states = compute_states(blocks, belief.means, belief.factors).transpose(1, 2, 0)
-        settings, detection = self._settings[block_pairs, None], np.empty((1, *states.shape[:2]))
-        detection[0] = evaluate_detection_probabilities(sensor, states, settings)
-        is_detected = detection[0] @ np.ones(LANE_COUNT) > LANE_COUNT * MIN_WEIGHT
+        settings, detection = self._settings[block_pairs, None], np.empty(states.shape[:2])
+        detection[...] = evaluate_detection_probabilities(sensor, states, settings)
+        is_detected = detection @ np.ones(LANE_COUNT) > LANE_COUNT * MIN_WEIGHT
         if not is_detected.all():  # The other blocks need no measurements.
             kept = np.flatnonzero(is_detected)
             if not len(kept):
@@ -259,9 +259,10 @@ class _PairSample:
             arrays = (array[kept] for array in blocks[1:-1])
             blocks = NodeBlocks(self._table, *arrays, kept.searchsorted(starts))
             states = states.transpose(2, 0, 1).take(kept, axis=1).transpose(1, 2, 0)
-            settings, detection = settings[kept], detection.take(kept, axis=1)
+            settings, detection = settings[kept], detection[kept]
         values = np.empty((len(self._periods), *states.shape[:2]))
         values[...] = evaluate_measurements(sensor, states, settings).transpose(2, 0, 1)
         measurements = NodeMeasurements(values, self._centres.take(pairs, axis=0), self._periods)
-        terms, self._moments[pairs] = sum_detections(blocks, detection, measurements)
-        self._terms[:, pairs] = terms[:, 0]
+        self._terms[:, pairs], self._moments[pairs] = sum_detections(
+            blocks, detection, measurements
+        )

@@ -3,12 +3,15 @@
 The library's information gain and the closed loop's objective both sample and sum with this.
 """
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import entr, ndtri
 
-from hermix._typing import Array
+from hermix._typing import Array, Shape
+from hermix._validation import flatten_batch_axes
 from hermix.kernels.cubature.detection_sums import (
     NodeBlocks,
     NodeMeasurements,
@@ -17,6 +20,31 @@ from hermix.kernels.cubature.detection_sums import (
 )
 from hermix.kernels.cubature.sobol import generate_direction_numbers
 from hermix.kernels.runtime.simd import LANE_COUNT
+from hermix.mixture.gaussian_mixture import GaussianMixture
+
+STATE_COST = 200
+"""The work of sampling a state and evaluating its detection probability, in component densities."""
+
+
+class DetectionGain(NamedTuple):
+    """The form I(X; outcome): a miss, or with probability P(x) a linear measurement z.
+
+    A model is a belief with its sensor. Each index of the request's batch is an action on a model.
+    """
+
+    compute_detection: Callable[[Array], Array]  # From states (models, n, N) to P (actions, N).
+    model_indices: Array  # (actions,)
+    shape: Shape  # The models' batch shape, then K. The next three arrays broadcast to it.
+    jacobian: Array  # (..., K, m, n)
+    noise_factor: Array  # (..., K, m, m)
+    predicted: Array  # (..., K, m)
+    measurement: GaussianMixture  # The distribution of z.
+    joint: GaussianMixture | None  # That of (x, z), unless all hypotheses share one sensor.
+
+    def flatten_models(self, array: Array, core_ndim: int) -> Array:
+        """Broadcast the leading axes of `array` to `shape`, and flatten them to (models, K)."""
+        flat = flatten_batch_axes(array, self.shape, core_ndim)
+        return flat.reshape(math.prod(self.shape[:-1]), self.shape[-1], *flat.shape[1:])
 
 
 class DetectionSums(NamedTuple):
@@ -36,6 +64,14 @@ class DetectionSums(NamedTuple):
         outcome_entropy = entr(self.probability) + entr(np.abs(1 - self.probability))
         conditional_entropy = self.detection_entropy + self.miss_entropy
         return outcome_entropy - conditional_entropy + measurement_information
+
+
+def count_min_states(tol: float) -> float:
+    """Return a sample size that puts several states in any region that matters at `tol`.
+
+    A region of mass ε can add about ε log(1/ε) nats, and replicates that all miss it would agree.
+    """
+    return 8 * -math.log(tol) / tol
 
 
 def generate_normal_nodes(dimension: int, stream_count: int, node_count: int) -> Array:
@@ -80,6 +116,6 @@ def sum_detections(
     measurements = measurements or NodeMeasurements(
         np.empty((0, 0, 0)), np.empty((0, 0)), np.empty(0)
     )
-    out = np.empty((4, len(detection), segment_count)), np.empty((segment_count, size, size))
+    out = np.empty((4, segment_count)), np.empty((segment_count, size, size))
     sum_detection_terms(blocks, detection, measurements, *out)
     return out

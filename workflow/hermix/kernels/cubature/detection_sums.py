@@ -13,6 +13,7 @@ from hermix._typing import Array
 from hermix.kernels.runtime.elementary import log
 from hermix.kernels.runtime.jit import compile_inline, compile_kernel
 from hermix.kernels.runtime.simd import (
+    LANE_COUNT,
     SimdVector,
     allocate_tile,
     as_lanes,
@@ -20,6 +21,7 @@ from hermix.kernels.runtime.simd import (
     sum_lanes,
 )
 
+_MIN_MASS = 1e-18  # Of a node that is binned.
 _ROUNDING_OFFSET = 1.5 * 2.0**52  # Adding and subtracting it rounds to an integer.
 
 
@@ -90,20 +92,19 @@ def sum_detection_terms(
     terms: Array,
     moments: Array,
 ) -> None:
-    """Sum over the weighted nodes of each segment, for each action.
+    """Sum over the weighted nodes of each segment, for `detection` of shape (blocks, LANE_COUNT).
 
-    `detection` has shape (actions, blocks, LANE_COUNT). `terms`, shape (4, actions, segments),
-    receives the sums of P, P², φ(P) and φ(1 - P). Unless it is empty, `moments`, shape (segments,
-    1 + m + n, 1 + m + n), receives the sum of P v vᵀ for a single action. The vector v holds 1,
-    the node's measurement relative to the segment's origin, and the node itself.
+    `terms`, shape (4, segments), receives the sums of P, P², φ(P) and φ(1 - P). Unless it is empty,
+    `moments`, shape (segments, 1 + m + n, 1 + m + n), receives the sum of P v vᵀ. The vector v
+    holds 1, the node's measurement relative to the segment's origin, and the node itself.
     """
     probabilities, nodes, size = as_lanes(detection), as_lanes(blocks.table), moments.shape[1]
     tile, measurement_dimension = as_lanes(allocate_tile(size + 1, size)), len(measurements.values)
     vector, measured = tile[size], as_lanes(measurements.values)
-    for action, segment in np.ndindex(terms.shape[1:]):
+    for segment in range(terms.shape[1]):
         total = squares = detection_entropy = miss_entropy = broadcast_lanes(0.0)
         for block in range(blocks.segment_starts[segment], blocks.segment_starts[segment + 1]):
-            p, weight = probabilities[action, block], blocks.weights[block]
+            p, weight = probabilities[block], blocks.weights[block]
             total += weight * p
             squares += weight * p * p
             detection_entropy -= weight * p * log(p)
@@ -119,10 +120,48 @@ def sum_detection_terms(
                 weighted = weight * p * vector[i]
                 for j in range(i + 1):
                     tile[i, j] += weighted * vector[j]
-        terms[0, action, segment], terms[1, action, segment] = sum_lanes(total), sum_lanes(squares)
-        terms[2, action, segment] = sum_lanes(detection_entropy)
-        terms[3, action, segment] = sum_lanes(miss_entropy)
+        terms[0, segment], terms[1, segment] = sum_lanes(total), sum_lanes(squares)
+        terms[2, segment] = sum_lanes(detection_entropy)
+        terms[3, segment] = sum_lanes(miss_entropy)
         for i in range(size):
             for j in range(i + 1):
                 moments[segment, i, j] = moments[segment, j, i] = sum_lanes(tile[i, j])
                 tile[i, j] = broadcast_lanes(0.0)
+
+
+@compile_inline
+def _compute_spline_weights(position: float, cell_count: int) -> tuple[int, tuple[float, ...]]:
+    """Return the first of four cells, and the cubic B-spline's value at each."""
+    position = min(max(position, 1.0), cell_count - 3.0)
+    cell = int(position)
+    t = position - cell
+    s = 1 - t
+    second, third = 2 / 3 - t * t * (1 - t / 2), 2 / 3 - s * s * (1 - s / 2)
+    return cell - 1, (s * s * s * (1 / 6), second, third, t * t * t * (1 / 6))
+
+
+@compile_kernel
+def bin_detections(
+    blocks: NodeBlocks, detection: Array, positions: Array, model_indices: Array, grids: Array
+) -> None:
+    """Spread each node's weight times P over the cells about its position, for each action.
+
+    The shapes are (actions, nodes) for `detection`, (m, models, nodes) for `positions`, and
+    (actions, rows, columns) for `grids`. For m = 1 there is one row.
+    """
+    for action in range(len(detection)):
+        model, grid = model_indices[action], grids[action]
+        for node in range(detection.shape[1]):
+            weight = blocks.weights[blocks.segment_starts[action] + node // LANE_COUNT]
+            mass = weight * detection[action, node]
+            if mass < _MIN_MASS:
+                continue
+            column, across = _compute_spline_weights(positions[-1, model, node], grid.shape[1])
+            if len(positions) == 1:
+                for j in range(4):
+                    grid[0, np.uint64(column + j)] += mass * across[j]
+                continue
+            row, down = _compute_spline_weights(positions[0, model, node], grid.shape[0])
+            for i in range(4):
+                for j in range(4):
+                    grid[np.uint64(row + i), np.uint64(column + j)] += mass * down[i] * across[j]
