@@ -82,3 +82,17 @@ def test_pruning_is_the_same_for_nearly_singular_factors():
     assert_array_equal(actual.neighbour_masks, expected.neighbour_masks)
     assert expected.terms["error"].any()
     assert_allclose(actual.terms["error"], expected.terms["error"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("dimension", [1, 2, 3])
+@pytest.mark.parametrize("covariance_type", ["full", "diag"])
+def test_whole_lattice_matches_the_componentwise_entropy(covariance_type, dimension):
+    g = draw_overlapping_mixture(30, dimension)
+    weights = g.weights * (np.arange(30) != 0)
+    covariances = g.covariances if covariance_type == "full" else g.covariances.diagonal(0, 1, 2)
+    g = GaussianMixture(weights, 1e6 + 3 * g.means, covariances, covariance_type)
+    estimate = hermix.entropy(g, 1e-7)
+    integrand = integrands.build_entropy_integrand(get_packed_components(g), dimension, 1e-9, 1e10)
+    expected = adaptive.integrate_to_tolerance(integrand, 1e-7, 1e10)
+    assert estimate.method == "batched_lattice"
+    assert estimate.value == pytest.approx(expected.values[0], abs=2e-7)

@@ -9,6 +9,7 @@ from hermix.cubature.componentwise.integrands import (
 )
 from hermix.cubature.componentwise.terms import ComponentwiseForm
 from hermix.cubature.estimate import Estimate
+from hermix.cubature.lattice.batched import WholeEntropy
 from hermix.cubature.linear_combination import Summand
 from hermix.cubature.planner import (
     MAX_EVALUATIONS,
@@ -23,6 +24,7 @@ ENTROPY = Measure(
     forms=(
         ComponentwiseForm(build_entropy_integrand, neighbour_fraction=0.5),
         Expectation(operator.neg),
+        WholeEntropy(),
     ),
     log_determinant_coefficient=1,
 )

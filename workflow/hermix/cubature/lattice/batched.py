@@ -6,6 +6,7 @@ overlap. All the actions of a `Reweighting` share those densities.
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,9 +23,17 @@ from hermix.kernels.runtime.simd import LANE_COUNT
 from hermix.mixture.packing import get_packed_components
 from hermix.mixture.pairing import iterate_row_blocks
 
-METHOD, FORM = "batched_lattice", (Reweighting, DensityRatio)
+
+class WholeEntropy(NamedTuple):
+    """The form -∫ g log g, in which one set of nodes serves all the components."""
+
+
+type Form = Reweighting | DensityRatio | WholeEntropy
+
+METHOD, FORM = "batched_lattice", (Reweighting, DensityRatio, WholeEntropy)
 
 _MIN_TOLERANCE = 1e-10
+_ENTROPY_COMPONENT_COUNTS = range(16, 256)  # Other integrators are faster for fewer or more.
 _MIN_EXTENT = 12  # Of the lattice on each axis, in standard deviations.
 _TYPICAL_COMPONENTS = 16
 _OCCUPANCY = 0.3  # The fraction of the pairs of a cell and a component that are not skipped.
@@ -32,16 +41,19 @@ _RATIO_NODE_TIMES_NS = 5, 1  # For a `DensityRatio`: per node, and per node and 
 _MAX_LOG_DENSITY = 10  # In magnitude, where components are skipped.
 
 
-def _estimate_node_time_ns(request: Request, form: Reweighting | DensityRatio) -> float:
-    if isinstance(form, Reweighting):
+def _estimate_node_time_ns(request: Request, form: Form) -> float:
+    if not isinstance(form, DensityRatio):
         return _OCCUPANCY * estimate_node_time_ns(request)
     component_count = sum(g.n_components for g in request.mixtures)
     return _OCCUPANCY * (_RATIO_NODE_TIMES_NS[0] + _RATIO_NODE_TIMES_NS[1] * component_count)
 
 
-def estimate_cost(request: Request, form: Reweighting | DensityRatio) -> float:
+def estimate_cost(request: Request, form: Form) -> float:
     """Return the time of a small lattice. One that proves too large is not evaluated."""
     if (dimension := request.dimension) > MAX_DIMENSION or request.tol < _MIN_TOLERANCE:
+        return math.inf
+    component_count = request.mixtures[0].n_components
+    if isinstance(form, WholeEntropy) and component_count not in _ENTROPY_COMPONENT_COUNTS:
         return math.inf
     node_count = LANE_COUNT * (_MIN_EXTENT / get_max_cell_width(dimension)) ** dimension
     if isinstance(form, DensityRatio):  # Many components are narrow, compared with their spread.
@@ -49,7 +61,7 @@ def estimate_cost(request: Request, form: Reweighting | DensityRatio) -> float:
     return node_count * _estimate_node_time_ns(request, form)
 
 
-def integrate(request: Request, form: Reweighting | DensityRatio, indices: Array) -> Array:
+def integrate(request: Request, form: Form, indices: Array) -> Array:
     """Integrate each index whose lattice takes less time than the fallback."""
     if isinstance(form, Reweighting):
         rows = get_packed_components(*request.mixtures)
@@ -59,26 +71,22 @@ def integrate(request: Request, form: Reweighting | DensityRatio, indices: Array
 
         return integrate_blocks(integrate_chunk, request, form, indices)
     results = np.empty((3, len(indices)))
-    for block, (p_rows, q_rows) in iterate_row_blocks(
-        request.mixtures, request.batch_shape, indices
-    ):
-        rows = combine_rows(p_rows, q_rows, request.dimension)
-        is_from_p = np.zeros((len(rows), 1, rows.shape[1]))
-        is_from_p[..., : p_rows.shape[1]] = 1
-        results[:, block] = _integrate_rows(request, form, rows, is_from_p)[..., 0]
+    for block, parts in iterate_row_blocks(request.mixtures, request.batch_shape, indices):
+        rows = combine_rows(parts[0], parts[1], request.dimension) if len(parts) > 1 else parts[0]
+        is_from_first = np.zeros((len(rows), 1, rows.shape[1]))
+        is_from_first[..., : parts[0].shape[1]] = 1
+        results[:, block] = _integrate_rows(request, form, rows, is_from_first)[..., 0]
     return results
 
 
-def _integrate_rows(
-    request: Request, form: Reweighting | DensityRatio, rows: Array, probabilities: Array
-) -> Array:
+def _integrate_rows(request: Request, form: Form, rows: Array, probabilities: Array) -> Array:
     """Return results of shape (3, mixtures, actions), for probabilities (mixtures, actions, K)."""
     (radius, tail_error), node_time_ns = choose_tail(request), _estimate_node_time_ns(request, form)
     negligible_error = NEGLIGIBLE_FRACTION * get_min_tolerance(request)
-    if isinstance(form, Reweighting):
-        coefficients, polynomial, fit_error = form[1:], np.empty(0), 0.0
-    else:
-        coefficients, (polynomial, fit_error) = (0, 0), fit_polynomial(form, negligible_error)
+    coefficients = form[1:] if isinstance(form, Reweighting) else (0, 0)
+    polynomial, fit_error = np.empty(0), 0.0
+    if isinstance(form, DensityRatio):
+        polynomial, fit_error = fit_polynomial(form, negligible_error)
     max_node_count = min(
         request.fallback_time_ns / node_time_ns, request.max_evaluations / rows.shape[1]
     )
