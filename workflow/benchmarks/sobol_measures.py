@@ -26,7 +26,7 @@ def create_entropy_peer(g: MixtureArrays) -> SobolPeer:
         log_g = build_log_density(*g)
         return integrate_components(g, nodes, lambda x: -log_g(x), radius_coefficient=0.5)
 
-    return SobolPeer(*g[1].shape, estimate_entropy)
+    return SobolPeer(g[1].shape, estimate_entropy)
 
 
 def create_kl_peer(p: MixtureArrays, q: MixtureArrays) -> SobolPeer:
@@ -36,7 +36,7 @@ def create_kl_peer(p: MixtureArrays, q: MixtureArrays) -> SobolPeer:
         log_p, log_q = build_log_density(*p), build_log_density(*q)
         return integrate_components(p, nodes, lambda x: log_p(x) - log_q(x))
 
-    return SobolPeer(*p[1].shape, estimate_divergence)
+    return SobolPeer(p[1].shape, estimate_divergence)
 
 
 def create_information_peer(g: MixtureArrays, start: int, stop: int) -> SobolPeer:
@@ -51,10 +51,12 @@ def create_information_peer(g: MixtureArrays, start: int, stop: int) -> SobolPee
             for sign, axes in blocks
         ]
         return integrate_components(
-            g, nodes, lambda x: sum(sign * log_g(x[axes]) for sign, axes, log_g in marginals)
+            g,
+            nodes,
+            lambda x: np.sum([sign * log_g(x[axes]) for sign, axes, log_g in marginals], 0),
         )
 
-    return SobolPeer(*means.shape, estimate_information)
+    return SobolPeer(means.shape, estimate_information)
 
 
 def create_label_peer(g: MixtureArrays) -> SobolPeer:
@@ -71,7 +73,7 @@ def create_label_peer(g: MixtureArrays) -> SobolPeer:
 
         return integrate_components(g, nodes, compute_terms)
 
-    return SobolPeer(*g[1].shape, estimate_information)
+    return SobolPeer(g[1].shape, estimate_information)
 
 
 def _create_midpoint_peer(
@@ -88,7 +90,7 @@ def _create_midpoint_peer(
             lambda x: compute_terms(np.abs(log_p(x) - log_q(x))),
         )
 
-    return SobolPeer(*means.shape, estimate_mean)
+    return SobolPeer(means.shape, estimate_mean)
 
 
 def create_js_peer(p: MixtureArrays, q: MixtureArrays) -> SobolPeer:
@@ -115,7 +117,7 @@ def create_hellinger_peer(p: MixtureArrays, q: MixtureArrays) -> SobolPeer:
 def build_kde_log_density(samples: Array, bandwidths: Array) -> Callable[[Array], Array]:
     """Return a function from points (d, N) to the log-density (N,) of a KDE of `samples` (K, d)."""
     centres = (samples / bandwidths).T
-    matrix = np.vstack([centres, -np.vecdot(centres, centres, axis=0) / 2])
+    matrix = np.vstack([centres, -(centres**2).sum(axis=0) / 2])
     log_normaliser = np.log(len(samples) * bandwidths.prod()) + len(bandwidths) * LOG_2PI / 2
     step = max(_KDE_CHUNK_ELEMENTS // len(samples), 1)
 
@@ -154,4 +156,4 @@ def create_kde_peer(
 
         return integrate_components(standard_normal, nodes, compute_terms)
 
-    return SobolPeer(1, dimension, estimate_mean)
+    return SobolPeer((1, dimension), estimate_mean)

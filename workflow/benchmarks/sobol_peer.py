@@ -40,8 +40,7 @@ class Replicates(NamedTuple):
 class SobolPeer(NamedTuple):
     """An estimator of standard normal nodes, shape (strata, dimension, replicates × nodes)."""
 
-    stratum_count: int
-    dimension: int
+    shape: tuple[int, ...]  # The strata and the dimension.
     estimate: Callable[[Array], Replicates]
 
 
@@ -76,9 +75,10 @@ def refine_estimate(
     After a round that takes `timeout` seconds, the remaining growth is extrapolated at the rate of
     convergence so far.
     """
-    node_count, errors = 2 ** (_FIRST_POINT_COUNT // peer.stratum_count // 2).bit_length(), []
+    stratum_count, dimension = peer.shape
+    node_count, errors = 2 ** (_FIRST_POINT_COUNT // stratum_count // 2).bit_length(), []
     while True:
-        nodes = draw_nodes(rng, peer.stratum_count, peer.dimension, node_count)
+        nodes = draw_nodes(rng, stratum_count, dimension, node_count)
         start = time.process_time()
         replicates = peer.estimate(nodes)
         is_last = time.process_time() - start > timeout or nodes.size > _MAX_NODE_ELEMENTS / 2

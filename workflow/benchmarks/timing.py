@@ -191,9 +191,9 @@ class BenchmarkRunner:
     def time_peer_point(self, peer: SobolPeer) -> float:
         """Return the seconds of `peer` for one point, in a round that amortises its fixed cost."""
         node_count = REPLICATE_COUNT * -(
-            -_AMORTISED_POINT_COUNT // peer.stratum_count // REPLICATE_COUNT
+            -_AMORTISED_POINT_COUNT // peer.shape[0] // REPLICATE_COUNT
         )
-        nodes = self.rng.standard_normal((peer.stratum_count, peer.dimension, node_count))
+        nodes = self.rng.standard_normal((*peer.shape, node_count))
         (seconds,) = self.scale_duration(0.03).time_calls(partial(peer.estimate, nodes))
         return seconds / nodes[:, 0].size
 

@@ -85,9 +85,7 @@ def _time_gradient(
     block = jax.device_put(runner.rng.standard_normal((*shape, _BLOCK_LENGTH)))
     _differentiate_peer(parameters, block)
     scale = 1 if is_entropy else max(1, float(measure()))  # KL's tolerance is relative above 1.
-    last = runner.refine_peer(
-        case, SobolPeer(shape[0], shape[1], estimate_gradient), expected, scale
-    )
+    last = runner.refine_peer(case, SobolPeer(shape, estimate_gradient), expected, scale)
     seconds, value_seconds, block_seconds = runner.scale_duration(0.3).time_calls(
         differentiate,
         measure,

@@ -66,7 +66,7 @@ def _time_divergence_to_kde(runner: BenchmarkRunner, sample_count: int) -> Timin
         _WORKLOAD,
         f"KL from K 3 to {sample_count} samples, d 4",
         estimate_divergence,
-        SobolPeer(3, 4, run_peer),
+        SobolPeer(p[1].shape, run_peer),
         warm_up=partial(estimate_divergence, _WARM_UP_COUNT),
     )
 

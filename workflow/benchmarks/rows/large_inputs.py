@@ -14,6 +14,8 @@ from benchmarks.sobol_peer import MixtureArrays, SobolPeer
 from benchmarks.timing import SOBOL, BenchmarkRunner, TimingResult
 from hermix._typing import Array
 
+type _Measure = tuple[str, Callable[..., hermix.Estimate], Callable[..., SobolPeer]]
+
 _DIAGONAL = "entropy and KL, diagonal, K 100, d 256 to 768"
 _DIGITS = "KL of fits to the digits data, d 64"
 _BATCH = "entropies of a batch, and divergence matrices"
@@ -71,7 +73,7 @@ def _time_batch(
     """
 
     def evaluate_batch(size: int | None = None) -> Array:
-        g = hermix.GaussianMixture(*(array[:size] for array in batch))
+        g = hermix.GaussianMixture(batch[0][:size], batch[1][:size], batch[2][:size])
         return (measure(g[:, None], g) if is_matrix else measure(g)).value
 
     evaluate_batch(4)
@@ -97,9 +99,9 @@ def _time_batch(
 @register_benchmark("large_batches", Target(_BATCH))
 def benchmark_large_batches(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     """Time the entropy of each mixture of a batch, and the divergence of each pair."""
-    entropy = "entropy", hermix.entropy, sobol_measures.create_entropy_peer
-    kl = "KL", hermix.kl_divergence, sobol_measures.create_kl_peer
-    js = "Jensen–Shannon", hermix.estimate_js_divergence, sobol_measures.create_js_peer
+    entropy: _Measure = "entropy", hermix.entropy, sobol_measures.create_entropy_peer
+    kl: _Measure = "KL", hermix.kl_divergence, sobol_measures.create_kl_peer
+    js: _Measure = "Jensen–Shannon", hermix.estimate_js_divergence, sobol_measures.create_js_peer
     for (name, measure, create_peer), size, component_count, dimension in [
         (entropy, 1024, 4, 6),
         (entropy, 10_000, 3, 2),

@@ -63,7 +63,7 @@ def _create_sensing_peer(
 
         return integrate_components(joint, nodes, compute_terms, 0 if is_gain else 0.5)
 
-    return SobolPeer(*joint[1].shape, estimate_objective)
+    return SobolPeer(joint[1].shape, estimate_objective)
 
 
 def _time_sensing(
@@ -79,10 +79,11 @@ def _time_sensing(
         result = function(GaussianMixture(*arrays), jacobian, np.eye(len(jacobian)), detection)
         return np.asarray(getattr(result, "value", result))
 
-    for workload, function in [
-        (_GAIN, hermix.estimate_information_gain),
-        (_POSTERIOR, hermix.expected_posterior_entropy),
-    ]:
+    functions: dict[str, Callable[..., Array | hermix.Estimate]] = {
+        _GAIN: hermix.estimate_information_gain,
+        _POSTERIOR: hermix.expected_posterior_entropy,
+    }
+    for workload, function in functions.items():
         yield runner.compare_with_sobol(
             workload,
             f"K {component_count}, {action_count} actions, d {dimension}",
@@ -126,7 +127,7 @@ def create_detection_peer(
 
         return integrate_components(joint, nodes, compute_terms)
 
-    return SobolPeer(*joint[1].shape, estimate_gain)
+    return SobolPeer(joint[1].shape, estimate_gain)
 
 
 def _create_nested_peer(
@@ -158,7 +159,7 @@ def _create_nested_peer(
             np.array([[[estimate_replicate(part, factors) for part in parts]]]), np.nan
         )
 
-    return SobolPeer(len(weights), means.shape[1] + 1, estimate_gain)
+    return SobolPeer((len(weights), means.shape[1] + 1), estimate_gain)
 
 
 def _time_gaussian_beam(runner: BenchmarkRunner, component_count: int) -> Iterator[TimingResult]:
