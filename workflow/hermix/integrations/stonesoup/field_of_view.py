@@ -32,7 +32,8 @@ _CHUNK_ELEMENTS = 2**15  # Pairs of a rotation and a state, whose temporaries th
 def find_reproduced_class(sensor: Sensor) -> type | None:
     """Return the Stone Soup class whose detections `sensor` inherits unchanged, if there is one."""
     is_patched = not vars(sensor).keys().isdisjoint(_REPRODUCED_MEMBERS)
-    return None if is_patched else _find_base_class(type(sensor))
+    sensor_class: Any = type(sensor)
+    return None if is_patched else _find_base_class(sensor_class)
 
 
 @cache

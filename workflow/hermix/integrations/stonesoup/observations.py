@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from stonesoup.sensor.gas import GasIntensitySensor
 from stonesoup.sensor.sensor import Sensor
 from stonesoup.types.angle import Bearing
-from stonesoup.types.array import StateVectors
 from stonesoup.types.detection import TrueDetection
 from stonesoup.types.groundtruth import GroundTruthState
 from stonesoup.types.state import ParticleState, State
@@ -26,8 +26,9 @@ class Measurement:
     """A measurement model, applied to one track's belief."""
 
     def __init__(self, model: Any, track: PredictedTrack) -> None:
-        check_state_dimension(model, track)
-        self._model, self._belief = model, track.belief
+        _check_state_dimension(model, track)
+        self._model = model
+        self._belief: Any = track.belief
         self._log_likelihoods: dict[int, Array] = {}
 
     @cached_property
@@ -78,10 +79,11 @@ class Measurement:
         if not type(model).logpdf.__module__.endswith(("models.base", "measurement.nonlinear")):
             # The model has its own likelihood, so its noise need not be Gaussian or additive.
             states = ParticleState(particles.state_vector[:, sources])
-            measured = StateVectors(model.function(states, noise=True, random_state=random_state))
+            measured = model.function(states, noise=True, random_state=random_state)
+            distinct, indices = np.unique(np.asarray(measured, float), axis=1, return_inverse=True)
             with np.errstate(divide="ignore"):  # A likelihood may be 0.
-                logs = [np.ravel(model.logpdf(State(z), particles)) for z in measured]
-            return np.array(logs, dtype=float)
+                logs = [np.ravel(model.logpdf(State(z), particles)) for z in distinct.T]
+            return np.array(logs, dtype=float)[indices]
         vectors = model.function(particles, noise=False)
         predicted, factor = np.asarray(vectors, dtype=float), np.linalg.cholesky(self.noise)
         measured = predicted[:, sources]
@@ -116,7 +118,7 @@ def observe_tracks(
     return observations
 
 
-def check_state_dimension(model: Any, track: PredictedTrack) -> None:
+def _check_state_dimension(model: Any, track: PredictedTrack) -> None:
     """Raise ValueError unless `model` applies to the track's states."""
     if model.ndim_state != track.samples.shape[-1]:
         raise ValueError(
@@ -130,6 +132,9 @@ def _measure_samples(
 ) -> list[Observation]:
     """Call `measure` as Stone Soup's rewards do, and group the detections by their model."""
     shape = track.samples.shape[:2]
+    if type(sensor).measure is GasIntensitySensor.measure:  # It measures every state.
+        measurement = Measurement(sensor.measurement_model, track)
+        return [Observation(measurement, np.ones((1, *shape), dtype=bool))]
     indices = {
         GroundTruthState(track.samples[index], timestamp, metadata=track.metadata): index
         for index in np.ndindex(shape)
