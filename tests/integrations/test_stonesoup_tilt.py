@@ -2,6 +2,7 @@
 
 import itertools
 from datetime import datetime, timedelta
+from functools import cache
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ END_TIME = START_TIME + timedelta(seconds=1)
 REWARD = InformationGainReward(None)
 NOISE = np.array([np.radians(0.5), np.radians(0.5), 1])
 HALF_WIDTH = np.radians(10)
+NEAR_COSINE = np.cos(np.radians(18))  # The beam's half-diagonal, plus 4.8 standard deviations.
 
 
 def create_radar(**overrides):
@@ -53,21 +55,32 @@ def choose_reward(radar, tracks):
     return REWARD(config, tracks, END_TIME)
 
 
-def compute_grid_maximum(tracks):
-    """Score every dwell and tilt from angles in the beam's frame, and the isotropic Kalman gain."""
+@cache
+def get_grid_frames():
+    """Return the forward, left and up axes of the beam for each dwell and tilt, shape (3, A, 3)."""
     dwells, tilts = np.radians(np.meshgrid(np.arange(-180, 180), np.arange(-90, 91))).reshape(2, -1)
     forward, up = (compute_direction(dwells, tilts + angle) for angle in (0, np.pi / 2))
-    frames, rewards = np.stack([forward, np.cross(up, forward), up]), np.zeros(len(dwells))
-    nodes = hermix.SobolRule(512).nodes_and_weights(3)[0]
-    for track in tracks:
-        mean, variance = np.ravel(track.mean), track.covar[0, 0]
-        is_near = forward @ mean > 500 * np.cos(np.radians(18))
+    return np.stack([forward, np.cross(up, forward), up])
+
+
+def compute_isotropic_gain(variance, elevation_cosines):
+    deviations = 500 * NOISE[0], 500 * NOISE[1] * elevation_cosines, NOISE[2]
+    return sum(np.log1p(variance / deviation**2) for deviation in deviations) / 2
+
+
+def compute_grid_maximum(tracks, lower_bound=0):
+    """Score every action that could exceed `lower_bound`, from angles in the beam's frame."""
+    means = np.array([np.ravel(track.mean) for track in tracks])
+    variances = np.array([track.covar[0, 0] for track in tracks])
+    are_near = get_grid_frames()[0] @ means.T > 500 * NEAR_COSINE
+    is_scored = are_near @ compute_isotropic_gain(variances, NEAR_COSINE) > lower_bound
+    frames, rewards = get_grid_frames()[:, is_scored], np.zeros(is_scored.sum())
+    nodes, slope = hermix.SobolRule(512).nodes_and_weights(3)[0], np.tan(HALF_WIDTH)
+    for mean, variance, is_near in zip(means, variances, are_near[is_scored].T, strict=True):
         x, y, z = frames[:, is_near] @ (mean + variance**0.5 * nodes).T
-        slope = np.tan(HALF_WIDTH)
-        probabilities = ((abs(y) <= slope * x) & (z * z <= slope**2 * (x * x + y * y))).mean(axis=1)
-        cosines = np.sqrt(1 - (up[is_near] @ mean / 500) ** 2)
-        deviations = 500 * NOISE[0], 500 * NOISE[1] * cosines, NOISE[2]
-        rewards[is_near] += probabilities * sum(np.log1p(variance / d**2) for d in deviations) / 2
+        is_detected = (abs(y) <= slope * x) & (z * z <= slope**2 * (x * x + y * y))
+        cosines = np.sqrt(1 - (frames[2, is_near] @ mean / 500) ** 2)
+        rewards[is_near] += is_detected.mean(axis=1) * compute_isotropic_gain(variance, cosines)
     return rewards.max()
 
 
@@ -86,9 +99,8 @@ def test_manager_attains_the_grid_maximum_in_random_scenes(scene_count):
         bearing_limit = rng.choice([30, 90, 180])
         parameters = rng.uniform([-bearing_limit, -20, 1], [bearing_limit, 60, 50], (8, 3))
         tracks = list(itertools.starmap(create_track, parameters))
-        assert choose_reward(create_radar(), tracks) == pytest.approx(
-            compute_grid_maximum(tracks), rel=1e-4
-        ), seed
+        reward = choose_reward(create_radar(), tracks)
+        assert reward == pytest.approx(compute_grid_maximum(tracks, 0.999 * reward), rel=1e-4), seed
 
 
 def test_inclined_radar_attains_the_reward_of_each_of_its_own_actions():

@@ -61,7 +61,8 @@ def benchmark_distances(runner: BenchmarkRunner) -> Iterator[TimingResult]:
 
 
 def _call_method(name: str, parameters: Parameters, values: Array) -> Array:
-    return getattr(GaussianMixture(*parameters), name)(values)
+    weights, means, covariances = parameters
+    return getattr(GaussianMixture(weights, means, covariances), name)(values)
 
 
 def _call_scipy_method(name: str, parameters: Parameters, values: Array) -> list[Array]:

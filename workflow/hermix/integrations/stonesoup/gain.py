@@ -63,7 +63,7 @@ def _compute_particle_gain(measurements: Sequence[Measurement]) -> Array:
     logs = np.maximum(logs - logs.max(axis=1, keepdims=True), -100)  # Also removes -inf.
     totals = (likelihoods := np.exp(logs)).sum(axis=1)
     divergences = np.vecdot(likelihoods, logs) / totals - np.log(totals / logs.shape[1])
-    return divergences.mean(keepdims=True)
+    return np.array([divergences.mean()])
 
 
 def _compute_mixture_gain(
