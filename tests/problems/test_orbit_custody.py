@@ -29,7 +29,9 @@ def test_field_of_view_is_hard_and_ends_at_elevation_limit():
         (-46, 0, 0),
     ]:
         direction = orbit.compute_direction(np.array(longitude), np.radians(declination + offset))
-        sensor_state = np.array([longitude, np.radians(declination), time])
+        sensor_state = sensor.apply_action(
+            np.array([longitude, np.radians(declination)]), np.full(7, time - 450)
+        )
         state = site + 30_000 * direction
         assert sensor.compute_detection_probability(state, sensor_state) == expected
         assert_allclose(

@@ -79,10 +79,14 @@ class DwellRadar(SensorModel):
 
     def compute_detection_probability(self, states: Array, sensor_states: Array) -> Array:
         """Return P_fa^(1 / (1 + SNR · gain))."""
-        polar = self.measure(states, sensor_states)
-        x, y = ((polar[..., i] - sensor_states[..., i]) / BEAM_WIDTHS[i] for i in range(2))
-        snr = compute_snr(polar[..., 0], sensor_states[..., 2]) * np.exp(-0.5 * (x * x + y * y))
-        return np.exp(math.log(FALSE_ALARM_PROBABILITY) / (1 + snr))
+        # Single precision is several times faster, and resolves 1e-4 of the beam's widths.
+        x, y = (states[..., axis].astype(np.float32) for axis in range(2))
+        beams, ranges = sensor_states.astype(np.float32), np.sqrt(x * x + y * y)
+        exponents = (ranges - beams[..., 0]) ** 2 * (-0.5 / BEAM_WIDTHS[0] ** 2)
+        exponents -= (np.arctan2(y, x) - beams[..., 1]) ** 2 * (0.5 / BEAM_WIDTHS[1] ** 2)
+        # The limit avoids subnormal numbers, which are many times slower.
+        snr = compute_snr(ranges, 1.0) * beams[..., 2] * np.exp(np.maximum(exponents, -60))
+        return np.exp(math.log(FALSE_ALARM_PROBABILITY) / (1 + snr)).astype(float)
 
     def compute_cost(self, sensor_states: Array) -> Array:
         """Return the price of the dwell time, in nats."""

@@ -2,7 +2,7 @@
 
 The state is the inertial position and velocity, in km and km/s. The measurement and the action
 are each a right ascension and a declination from the telescope, in rad. The sensor state is the
-action followed by the time in s.
+time in s, the telescope's position and its unit boresight.
 """
 
 import math
@@ -32,6 +32,8 @@ INITIAL_DEVIATIONS = np.repeat([5.0, 5e-4], 3)  # km and km/s: a typical catalog
 MAX_AGE_FACTOR = 3.0  # Each object's deviations are scaled log-uniformly, by up to this either way.
 ACCELERATION_NOISE = 1e-8  # km/s²: solar radiation pressure on light debris.
 LOSS_RADIUS = 50.0  # km: an object with a larger error is lost, and its error is capped.
+
+TIME, SITE, BORESIGHT = slice(0, 1), slice(1, 4), slice(4, 7)  # The parts of a sensor state.
 
 _NOISE_GAIN = ACCELERATION_NOISE * np.kron([[REVISIT_TIME**2 / 2], [REVISIT_TIME]], np.eye(3))
 
@@ -92,12 +94,18 @@ class Telescope(SensorModel):
     lower, upper = (-math.pi, -math.pi / 2), (math.pi, math.pi / 2)
     periodic_actions = (True, False)
     measurement_periods = (2 * math.pi, 0.0)
-    initial_state = (0.0, 0.0, 0.0)
+    initial_state = (0.0, *compute_site_position(np.zeros(())), 0.0, 0.0, 0.0)
 
     def apply_action(self, u: Array, sensor_states: Array) -> Array:
-        """Point along `u`, and advance the time by one revisit."""
-        times = sensor_states[..., 2] + REVISIT_TIME
-        return np.stack(np.broadcast_arrays(u[..., 0], u[..., 1], times), axis=-1)
+        """Advance the time and point along `u`. Below the elevation limit, the boresight is 0."""
+        times = sensor_states[..., TIME] + REVISIT_TIME
+        sites = compute_site_position(times[..., 0])
+        boresights = compute_direction(u[..., 0], u[..., 1])
+        is_above_limit = np.vecdot(boresights, sites) > EARTH_RADIUS * math.sin(MIN_ELEVATION)
+        result = np.empty((*is_above_limit.shape, len(self.initial_state)))
+        result[..., TIME], result[..., SITE] = times, sites
+        result[..., BORESIGHT] = boresights * is_above_limit[..., None]
+        return result
 
     def measure(self, states: Array, sensor_states: Array) -> Array:
         """Return the right ascension and the declination from the telescope."""
@@ -114,20 +122,16 @@ class Telescope(SensorModel):
         return ANGLE_NOISE**2 * np.eye(2)
 
     def compute_detection_probability(self, states: Array, sensor_states: Array) -> Array:
-        """Return a constant inside the field of view, if the telescope points high enough."""
-        boresights = compute_direction(sensor_states[..., 0], sensor_states[..., 1])
-        zeniths = compute_site_position(sensor_states[..., 2]) / EARTH_RADIUS
-        is_above_limit = np.vecdot(boresights, zeniths) > math.sin(MIN_ELEVATION)
+        """Return a constant inside the field of view, and 0 outside it."""
         x, y, z = _compute_lines_of_sight(states, sensor_states)
+        boresights = sensor_states[..., BORESIGHT] / math.cos(FIELD_RADIUS)
         projections = x * boresights[..., 0] + y * boresights[..., 1] + z * boresights[..., 2]
-        is_inside = projections > math.cos(FIELD_RADIUS) * np.sqrt(x * x + y * y + z * z)
-        return DETECTION_PROBABILITY * is_above_limit * is_inside
+        return DETECTION_PROBABILITY * (projections * abs(projections) > x * x + y * y + z * z)
 
 
 def _compute_lines_of_sight(states: Array, sensor_states: Array) -> list[Array]:
     """Return the x, y and z of the vectors from the telescope to `states`."""
-    sites = compute_site_position(sensor_states[..., 2])
-    return [states[..., axis] - sites[..., axis] for axis in range(3)]
+    return [states[..., axis] - sensor_states[..., SITE.start + axis] for axis in range(3)]
 
 
 def draw_catalogue_prior(state: Array, rng: np.random.Generator) -> GaussianMixture:
@@ -211,8 +215,6 @@ def create_experiment() -> Experiment:
         units="km",
         axis_names=("inertial x", "inertial y"),
         sensor_marker=SensorMarker(
-            "telescope",
-            lambda sensor_states: compute_site_position(sensor_states[..., 2])[..., :2],
-            is_path=True,
+            "telescope", lambda sensor_states: sensor_states[..., SITE][..., :2], is_path=True
         ),
     )

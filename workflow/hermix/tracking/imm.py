@@ -115,11 +115,15 @@ class InteractingMultipleModel(Tracker):
         self, states: Array, component_indices: Array, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """Draw the next mode of each of `states`, and then its successor; see `Tracker`."""
-        thresholds = self._mode_transitions[:-1].cumsum(axis=0).T[component_indices]
-        modes = (thresholds <= rng.random((states.shape[1], 1))).sum(axis=-1)
+        uniforms, modes = rng.random(states.shape[1]), np.zeros_like(component_indices)
+        for thresholds in self._mode_transitions[:-1].cumsum(axis=0):
+            modes += thresholds.take(component_indices) <= uniforms
         normals = rng.standard_normal(states.shape[1:])
-        successors = [model.sample_states(states, normals) for model in self._models]
-        return np.take_along_axis(np.array(successors), modes[None, ..., None], axis=0)[0], modes
+        successors = np.concatenate(
+            [model.sample_states(states, normals) for model in self._models]
+        )
+        rows = modes * modes.size + np.arange(modes.size).reshape(modes.shape)
+        return successors.reshape(-1, states.shape[-1]).take(rows, axis=0), modes
 
     def update(
         self,
