@@ -54,12 +54,12 @@ def test_gaussian_conditional_information_follows_partial_correlation():
 
 
 @pytest.mark.parametrize("covariance_type", ["full", "tied", "diag", "spherical"])
-def test_shared_sample_matches_separate_entropies(covariance_type):
+def test_conditional_information_is_a_sum_of_entropies(covariance_type):
     rng = np.random.default_rng(5)
     (weights, means, *covariances), _ = oracles.draw_structured_mixture(
         rng, covariance_type, 4, 6, (3,)
     )
-    separations = np.reshape([0.3, 100, 1], (3, 1, 1))  # The second is integrated separately.
+    separations = np.reshape([0.3, 100, 1], (3, 1, 1))
     g = GaussianMixture(weights * [1, 0, 1, 1], separations * means, *covariances)
     blocks = (1, [5, 0, 2]), (1, [1, 3, 2]), (-1, [0, 1, 2, 3, 5]), (-1, [2])
     expected = sum(sign * hermix.entropy(g.marginal(axes), 5e-4).value for sign, axes in blocks)

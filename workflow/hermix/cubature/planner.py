@@ -13,7 +13,7 @@ import numpy as np
 from hermix._typing import Array, Shape
 from hermix._validation import ignore_underflow, validate_positive_float
 from hermix.cubature import linear_combination
-from hermix.cubature.componentwise import action_sampling, marginal_sampling, terms
+from hermix.cubature.componentwise import action_sampling, terms
 from hermix.cubature.estimate import CLOSED_FORM, Estimate, check_tolerance
 from hermix.cubature.lattice import batched, pairwise, sparse
 from hermix.cubature.monte_carlo import binned_sampling, nested_sampling, tile_sampling
@@ -35,7 +35,6 @@ _MAX_PLAN_COUNT = 256
 
 INTEGRATORS: list[Integrator] = [
     terms,
-    marginal_sampling,
     action_sampling,
     batched,
     pairwise,

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hermix._typing import Array
-from hermix.cubature.componentwise.marginal_sampling import Marginal, MarginalSum
 from hermix.cubature.estimate import Estimate
 from hermix.cubature.linear_combination import (
     LinearCombination,
@@ -31,6 +30,14 @@ from hermix.mixture.validation import validate_coordinates
 # For a kernel density estimate, the marginals of up to this many dimensions are far cheaper on a
 # lattice than by sampling, so each needs only this share of the tolerance.
 _MAX_LATTICE_DIMENSION, _LATTICE_SHARE = 3, 1 / 8
+
+
+class _Marginal(NamedTuple):
+    """A mixture's marginal on `axes`, and the sign of its entropy in the sum."""
+
+    sign: int
+    axes: list[int]
+    mixture: GaussianMixture
 
 
 def mutual_information(
@@ -103,8 +110,8 @@ def mutual_information(
     used_axes = sorted(every)
     joint = _select_axes(g, used_axes)
     indexed = [(sign, [used_axes.index(axis) for axis in sorted(axes)]) for sign, axes in blocks]
-    marginals = [Marginal(sign, axes, _select_axes(joint, axes)) for sign, axes in indexed]
-    forms = MarginalSum(marginals), _separate_entropies(marginals), _sample_jointly(marginals)
+    marginals = [_Marginal(sign, axes, _select_axes(joint, axes)) for sign, axes in indexed]
+    forms = _separate_entropies(marginals), _sample_jointly(marginals)
     return estimate_measure(Measure(forms, (0.0, math.inf)), (joint,), tol, max_evaluations)
 
 
@@ -112,7 +119,7 @@ def _select_axes(g: GaussianMixture, sorted_axes: list[int]) -> GaussianMixture:
     return g if len(sorted_axes) == g.dimension else g.marginal(sorted_axes)
 
 
-def _separate_entropies(marginals: Sequence[Marginal]) -> LinearCombination:
+def _separate_entropies(marginals: Sequence[_Marginal]) -> LinearCombination:
     """Return the form with one entropy for each marginal."""
 
     def build_groups(_: Request, select: Callable[[Any], Any]) -> SummandGroups:
@@ -124,7 +131,7 @@ def _separate_entropies(marginals: Sequence[Marginal]) -> LinearCombination:
     return LinearCombination(build_groups, estimate_cost)
 
 
-def _sample_jointly(marginals: Sequence[Marginal]) -> LinearCombination:
+def _sample_jointly(marginals: Sequence[_Marginal]) -> LinearCombination:
     """Return the form in which the larger marginals are one expectation, so that errors cancel."""
     sampled = [m for m in marginals if len(m.axes) > _MAX_LATTICE_DIMENSION]
     others = [m for m in marginals if len(m.axes) <= _MAX_LATTICE_DIMENSION]

@@ -8,6 +8,7 @@ With φ(p) = -p log p, the sampled functions are bounded:
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,14 +27,14 @@ from hermix.cubature.componentwise.adaptive import (
     integrate_to_tolerance,
 )
 from hermix.cubature.componentwise.integrands import PRUNED_FRACTION, build_entropy_integrand
-from hermix.cubature.componentwise.responsibilities import (
-    WIDENING,
-    allocate_scratch,
-    build_batch,
-    use_sobol_only,
-)
 from hermix.cubature.protocol import VALUE, Request, Reweighting
-from hermix.kernels.cubature.adaptive import Accumulators, IntegralBatch
+from hermix.kernels.cubature.adaptive import (
+    NODE_EVALUATIONS,
+    TERM,
+    Accumulators,
+    IntegralBatch,
+    IntegrationKernels,
+)
 from hermix.kernels.gaussian.layout import LOG_PEAK, WEIGHT
 from hermix.kernels.integrands.responsibilities import (
     ACTION_KERNELS,
@@ -130,17 +131,21 @@ def _build_integrand(
     is_neighbour = np.unpackbits(source.neighbour_masks, -1, component_count, bitorder="little")
     is_neighbour = is_neighbour | is_neighbour.mT | np.eye(component_count, dtype=np.uint8)
     components = source.p_components[indices]
-    tables = ActionTables(
+    tables: Any = ActionTables(
         output_type,
         probabilities,
         _choose_slopes(components[:, None, :, WEIGHT], probabilities, output_type),
-        allocate_scratch(max(action_count, component_count)),
+        scratch=np.empty((3, max(action_count, component_count), LANE_COUNT)),
     )
-    masks = np.packbits(is_neighbour, axis=-1, bitorder="little")[indices]
-    batch = build_batch(components, tables, source.dimension, neighbour_masks=masks)
+    masks = np.zeros((*components.shape[:2], component_count // 8 + 1), np.uint8)
+    masks[..., : -(-component_count // 8)] = np.packbits(is_neighbour, -1, "little")[indices]
+    block_indices = np.arange(len(indices), dtype=float).reshape(-1, 1, 1)
+    terms = np.zeros(components.shape[:2], TERM)
+    terms["magnitude"] = terms["allocation_weight"] = components[..., WEIGHT]
+    batch = IntegralBatch(terms, components, block_indices, masks, tables, source.dimension)
     batch.terms["error"] = _PRUNING_FACTOR * source.terms["error"][indices]
     neighbour_counts = is_neighbour.sum(axis=-1)[indices]
-    batch.terms["evaluations_per_point"] += neighbour_counts
+    batch.terms["evaluations_per_point"] = NODE_EVALUATIONS + neighbour_counts
     for name in ("magnitude", "allocation_weight"):  # An isolated component's term is constant.
         batch.terms[name][neighbour_counts == 1] *= _ISOLATED_MAGNITUDE
     kernel, output_count = ACTION_KERNELS.add_sobol_points, action_count
@@ -149,7 +154,24 @@ def _build_integrand(
         kernel, output_count = _add_component_points, component_count
     else:
         time_ns += action_count * (PRODUCT_TIME_NS + ACTION_TIME_NS / component_count)
-    return Integrand(batch, use_sobol_only(kernel), time_ns, output_count, widening=WIDENING)
+    # The integrands are bounded, so the importance weights of wider nodes would only add variance.
+    return Integrand(batch, _create_kernels(kernel), time_ns, output_count, widening=0.0)
+
+
+def _create_kernels(add_sobol_points: Callable[..., None]) -> IntegrationKernels:
+    """Return kernels that give each call its own scratch memory, and use no lattice.
+
+    A lattice under a broad component would have to resolve every narrower one.
+    """
+
+    def skip_lattice(*_: Any) -> None:
+        pass
+
+    def add_points(start: int, stop: int, batch: IntegralBatch, *arguments: Any) -> None:
+        tables: Any = _get_tables(batch)._replace(scratch=np.empty_like(_get_tables(batch).scratch))
+        add_sobol_points(start, stop, batch._replace(parameters=tables), *arguments)
+
+    return IntegrationKernels(skip_lattice, add_points)
 
 
 def _choose_slopes(weights: Array, probabilities: Array, output_type: int) -> Array:
