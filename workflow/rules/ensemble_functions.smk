@@ -8,4 +8,4 @@ def list_fit_files(generation_count):
 def estimate_ensemble_runtime(scenario_count):
     """Return the minutes to request for a job's share of `scenario_count` scenarios."""
     trial_cluster_count = scenario_count * ensemble_settings["clusters"] / ensemble_config.jobs
-    return 10 + int(trial_cluster_count / 20)  # 20 a minute is a tenth of the rate of one core.
+    return 10 + int(trial_cluster_count / 20)  # One core simulates 200 clusters a minute.

@@ -4,7 +4,7 @@
 rule parzen:
     output:
         "results/parzen.nc",
-    priority: 2  # See the rule `trials`.
+    priority: 2  # Compile the estimators' kernels early, while a trial job compiles the radar's.
     resources:
         mem_mb=request_memory(800),
         runtime=request_runtime(5),

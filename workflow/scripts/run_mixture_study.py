@@ -9,7 +9,8 @@ from hermix.io.mixtures import open_mixture_dataset
 from hermix.studies.entropy.mixtures import run_mixture_study, write_mixture_table
 
 job = Job(snakemake)
-netCDF4.set_chunk_cache(2**24)  # For each of 13 variables. The default, 64 MB, is most of 1 GB.
+# Each of the 13 output variables has its own cache, which by default would total 830 MB.
+netCDF4.set_chunk_cache(2**24)
 with open_mixture_dataset(job.get_file(job.settings["mixture"])) as dataset:
     results, preview = run_mixture_study(dataset, job.settings["seed"], job.settings["tol"])
     # The CSV is generated from the first output, after that has been written.

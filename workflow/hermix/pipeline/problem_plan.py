@@ -48,9 +48,8 @@ class ProblemPlan:
             settings[key] = {
                 name: source for name, source in settings[key].items() if name == group
             }
-        if (
-            settings["policies"] or settings["baselines"]
-        ):  # The built-in ones are within any budget.
+        # The built-in policies are within the smallest allowed budget.
+        if settings["policies"] or settings["baselines"]:
             settings["tuning_variants"] = self._settings.tuning_variants
         return settings
 

@@ -86,8 +86,8 @@ class Settings(Section):
     @model_validator(mode="after")
     def _validate_scenarios(self) -> Self:
         for key in ("scenarios", "sweeps"):
-            for name in getattr(self, key).keys() & getattr(self.extended, key):
-                raise ValueError(f"{key}.{name}: also under extended; set that one to null")
+            if clashes := getattr(self, key).keys() & getattr(self.extended, key):
+                raise ValueError(f"{key}.{min(clashes)}: also under extended; set that one to null")
         self._apply_overrides("radar", {})
         for prefix, group in (("", self), ("extended.", self.extended)):
             for name, overrides in group.scenarios.items():
@@ -130,7 +130,11 @@ class Settings(Section):
         ]
 
     def _apply_overrides(self, key_path: str, overrides: Overrides) -> Scenario:
-        for key in overrides.keys() & Radar.model_fields.keys() - Scenario.model_fields.keys():
+        if (
+            shared_keys := overrides.keys()
+            & Radar.model_fields.keys() - Scenario.model_fields.keys()
+        ):
+            key = min(shared_keys)
             raise ValueError(f"{key_path}.{key}: all scenarios share it; set radar.{key}")
         paper = {key: getattr(self.radar, key) for key in Scenario.model_fields}
         try:

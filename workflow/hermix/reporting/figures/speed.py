@@ -24,7 +24,9 @@ def plot_speed(speed: xr.Dataset) -> Figure:
         )
         axes.plot(row.measured, y, marker, color=color, markersize=5, label=label)
         statistic = f" ({row.statistic})" if len(ratios) > 1 else ""
-        peers = sorted({peer.partition(",")[0] for peer in cases.peer.values})  # Without remarks.
+        peers = sorted(
+            {peer.partition(",")[0] for peer in cases.peer.values}
+        )  # The name before the comma.
         labels.append(f"{row.goal_work} vs {', '.join(peers)}{statistic}")
     axes.set_yticks(range(len(labels)), labels)
     axes.set(xscale="log", xlabel="The peer's time ÷ hermix's", ylim=(len(labels) - 0.5, -0.5))

@@ -16,7 +16,8 @@ _MAX_MODE_COORDINATE = 1.7
 _BEAM_WIDTH = 0.25  # The beam's standard deviation in two dimensions. It grows as √d.
 _PEAK_DETECTION_PROBABILITY = 0.95
 
-# Each is a function of v = A(u - target), and is least, at zero, where u is the target.
+# The shapes of the objectives. Each takes v = A(u - target), the action u's offset from the target
+# under a random matrix A, and has its minimum of 0 at v = 0.
 _PROFILES: dict[str, Callable[[Array], Array]] = {
     "bowl": lambda v: np.log(np.cosh(v)).sum(axis=-1),
     "well": lambda v: -np.expm1(-(v**2).mean(axis=-1) / 2),
@@ -34,7 +35,7 @@ class ActionProblem(NamedTuple):
 
     objective: Callable[[Array], Array]
     regret_unit: float  # The regret of u = 0; for a search, that of an action that gains nothing.
-    candidates: Array  # (k, d)
+    candidates: Array  # The optimiser's starting actions, shape (candidates, dimension).
 
 
 def draw_problem(rng: np.random.Generator, kind: str, dimension: int) -> ActionProblem:
@@ -58,7 +59,9 @@ def _draw_search_problem(rng: np.random.Generator, dimension: int) -> ActionProb
     """Point a Gaussian beam at a belief of narrow modes, among which a detection discriminates."""
     modes = rng.uniform(-_MAX_MODE_COORDINATE, _MAX_MODE_COORDINATE, (_MODE_COUNT, dimension))
     weights = rng.dirichlet(np.full(_MODE_COUNT, 2.0))
-    measurement_gains = rng.uniform(0.5, 2, _MODE_COUNT)  # Nats, within each mode.
+    measurement_gains = rng.uniform(
+        0.5, 2, _MODE_COUNT
+    )  # The gain of a detection in each mode, nats.
     beam_variance = _BEAM_WIDTH**2 * dimension / 2
 
     def compute_gain(u: Array) -> Array:

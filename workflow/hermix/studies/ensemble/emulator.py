@@ -13,7 +13,7 @@ from hermix._typing import Array
 from hermix.studies.ensemble.population import ParameterSpace
 
 _COMPRESSION_SCALE = 4.0  # Misfits beyond this many units are compressed logarithmically.
-# The cost of a fit is cubic in its point count. Only the coarse one optimises the kernel.
+# The cost of a fit is cubic in its point count. Only the coarse process optimises its kernel.
 _MAX_COARSE_POINTS, _MAX_TRAINING_POINTS = 400, 2500
 
 
@@ -28,8 +28,9 @@ class Emulator:
         kernel += WhiteKernel(0.3, (1e-2, 1e2))
         subset = _select_indices(len(points), _MAX_COARSE_POINTS)
         self._coarse = GaussianProcessRegressor(kernel, alpha=noise[subset])
+        # The length scale of a feature without effect reaches its bound, which gives a warning.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            self._coarse.fit(points[subset], values[subset])  # An unused feature reaches its bound.
+            self._coarse.fit(points[subset], values[subset])
         subset = _select_indices(len(points), _MAX_TRAINING_POINTS)
         self._fine = GaussianProcessRegressor(
             self._coarse.kernel_, alpha=noise[subset], optimizer=None

@@ -18,16 +18,16 @@ from hermix.studies.datasets import create_variable
 from hermix.studies.ensemble.emulator import Emulator, fit_emulators
 from hermix.studies.ensemble.population import ParameterSpace, compute_effective_sample_size
 
-_SATURATION_PROBABILITY = 0.1  # a(θ) is 1 where p(θ) exceeds this.
-# a(θ) ∝ p(θ) to this power. One half maximises the effective sample size per simulation if p(θ)
-# is exact, but the Gaussian processes overestimate it far from their data.
+_SATURATION_PROBABILITY = 0.1  # A draw this likely to be accepted is always kept.
+# The keep probability is proportional to this power of the predicted acceptance probability. One
+# half is optimal for an exact prediction, but the emulators overestimate it far from their data.
 _KEEP_EXPONENT = 0.75
 _MIN_KEEP_PROBABILITY = 1e-4
-# To save time, a(θ) is at most this multiple of the value that the coarse emulators give.
+# To save time, the keep probability is at most this multiple of the coarse emulators' value.
 _COARSE_MARGIN = 20
 _DRAWS_PER_CHUNK = 4096
 _IDS_PER_GENERATION = 10**9
-_SIZE_MARGIN = 1.25  # On the candidate count that is predicted to complete the sample.
+_SIZE_MARGIN = 1.25  # Multiplies the candidate count that is predicted to complete the sample.
 _MIN_SIZE_FRACTION = 0.2
 
 

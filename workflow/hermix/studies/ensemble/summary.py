@@ -19,7 +19,7 @@ from hermix.studies.radar.robustness import evaluate_detection_gain
 from hermix.studies.statistics.bootstrap import Resampler
 from hermix.studies.statistics.verdicts import Verdict
 
-BIN_COUNT = 8  # Of equal prior probability.
+BIN_COUNT = 8  # Each bin of a posterior histogram has the same prior probability.
 
 
 def summarise_ensemble(

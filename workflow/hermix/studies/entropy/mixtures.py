@@ -32,8 +32,8 @@ from hermix.studies.entropy.refinement import build_refinement_coordinates, eval
 
 _PREVIEW_SIZE = 20
 _MAX_PLOTTED_MIXTURES = 16
-_MAX_BLOCK_SIZE = 2**17  # Mixtures.
-_MAX_BLOCK_ELEMENTS = 2**21  # Parameters.
+_MAX_BLOCK_SIZE = 2**17  # The most mixtures that are in memory at once.
+_MAX_BLOCK_ELEMENTS = 2**21  # The most weights, means and covariance entries in one block.
 _BOUNDS = "lower upper jensen bhattacharyya kullback_leibler basic refined single_gaussian".split()  # noqa: SIM905
 _LONG_NAMES = {
     "entropy": "entropy",

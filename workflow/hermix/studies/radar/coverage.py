@@ -10,7 +10,7 @@ from hermix.studies.radar.claims import RADAR_CLAIMS, Mean
 from hermix.studies.statistics.bootstrap import Resampler
 
 _METHODS = ["studentised", "percentile"]
-# The work is the product of the experiment count and the resample count; this caps both.
+# The most simulated experiments, and the most resamples of each. The cost is their product.
 _MAX_SAMPLE_COUNT = 2000
 
 

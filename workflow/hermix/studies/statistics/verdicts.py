@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, Self
 
 from scipy.stats import binomtest
 
-EFFECT_MARGIN = 0.25  # Relative to the paper's value.
+EFFECT_MARGIN = 0.25  # A reproduced effect is within this fraction of the paper's value.
 NEGLIGIBLE_EFFECT = 1e-6
 MAX_CALIBRATED_MISFIT = 2  # In misfit units.
 
