@@ -237,6 +237,7 @@ def test_invalid_experiment_is_refused(options, message):
         ({"sensor": "a.py:b"}, "needs truth and tracker, or a base"),
         ({"base": "search", "sensor": "a.py"}, "sensor: should be path/to/file.py:name"),
         ({"base": "search", "truth": "a.csv"}, "needs columns"),
+        ({"base": "search", "objective": "entropy"}, "should be information_gain, position_error"),
         ({"base": "search", "baselines": {"a": "a.py:b"}, "policies": {"a": "a.py:b"}}, "both"),
         ({"base": "search", "censor": "a.py:b"}, "did you mean 'sensor'"),
         ({"base": "search", "policies": {"entropy": "a.py:b"}}, "'entropy' is built in"),

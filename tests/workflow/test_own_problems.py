@@ -21,9 +21,16 @@ problems:
       truth: tracks.csv
       columns: [x, y]
       sensor: camera.py:Camera
+      objective: metrics.py:compute_variance
       metrics: {worst_error: metrics.py:compute_worst_error}
 """
-METRIC = "def compute_worst_error(records):\n    return records['error'].max(axis=(1, 2))\n"
+METRIC = """
+def compute_worst_error(records):
+    return records["error"].max(axis=(1, 2))
+
+def compute_variance(means, covariances):
+    return covariances[..., 0, 0]
+"""
 
 
 def test_own_problem_gets_page_and_exact_reruns(tmp_path):
@@ -41,7 +48,7 @@ def test_own_problem_gets_page_and_exact_reruns(tmp_path):
     np.testing.assert_array_equal(
         result.metric_value.sel(metric="worst_error"), result.error.max(["revisit", "target"])
     )
-    assert result.policy.values.tolist() == ["entropy", "predicted", "random"]
+    assert result.policy.values.tolist() == ["entropy", "own_objective", "position_error", "predicted", "random"]
     assert (runner.results / "problems.html").read_text().count("<img") == 2
     assert "worst error" in (runner.results / "tables/problem_mine_differences.csv").read_text()
     assert not runner.plan_jobs("problems")

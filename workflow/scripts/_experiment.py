@@ -42,12 +42,14 @@ def load_experiment(job: Job) -> Experiment:
             else REVISIT_TIMES.get(settings["base"]),
             **{key: settings[key] for key in Recording.model_fields},
         )
+    objective = settings["objective"]
     return assemble_experiment(
         settings["base"],
         models,
         policies=policies,
         baselines=baselines,
         revisit_time=settings["revisit_time"],
+        objective=objective if isinstance(objective, str) else job.load_plugin(objective),
         **{key: settings[key] for key in ("position", "axis_names", "units", "sensor_position")},
     )
 

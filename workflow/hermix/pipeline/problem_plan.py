@@ -6,6 +6,7 @@ from hermix.pipeline.radar_plan import split_into_batches
 from hermix.pipeline.workflow_config import JobSettings, WorkflowConfig
 from hermix.settings.problems import (
     MODEL_ROLES,
+    OBJECTIVE_NAMES,
     PLANNING_POLICIES,
     OwnProblem,
     is_trajectory_file,
@@ -91,10 +92,9 @@ def _build_entry_settings(
     if is_trajectory_file(sources.get("truth", "")):
         path = sources.pop("truth")
         settings["trajectories"] = workflow_config.create_file_reference(f"{key}.truth", path)
-    if entry.simulation:
-        settings["simulation"] = workflow_config.create_plugin_reference(
-            f"{key}.simulation", entry.simulation
-        )
+    for name, source in (("simulation", entry.simulation), ("objective", entry.objective)):
+        if source and source not in OBJECTIVE_NAMES:
+            settings[name] = workflow_config.create_plugin_reference(f"{key}.{name}", source)
     for group, prefix, plugins in (
         ("models", key, sources),
         ("policies", f"{key}.policies", entry.policies),

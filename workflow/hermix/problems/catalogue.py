@@ -8,6 +8,7 @@ from typing import Any
 from hermix._typing import Array
 from hermix.problems import bearing_only, multi_target, orbit_custody, search, source_localisation
 from hermix.problems.experiment import Experiment, PolicyEntry, SensorMarker
+from hermix.tracking.losses import create_objective
 from hermix.tracking.metrics import ERROR_METRICS
 from hermix.tracking.policies import choose_random_action, select_predicted_action
 from hermix.tracking.problem import Problem
@@ -40,6 +41,7 @@ def assemble_experiment(
     *,
     policies: Mapping[str, PolicyEntry] | None = None,
     baselines: Mapping[str, PolicyEntry] | None = None,
+    objective: Any = "information_gain",
     position: Sequence[int] = (),
     axis_names: Sequence[str] = (),
     units: str | None = None,
@@ -58,6 +60,8 @@ def assemble_experiment(
         returns one when called without arguments.
     policies, baselines : mapping of str to policy, optional
         They are added to the experiment's own.
+    objective : str or callable
+        As for `create_objective`.
     position : sequence of int, optional
         The state coordinates of the error. By default, those of `base`, or else all.
     axis_names, units : optional
@@ -112,6 +116,9 @@ def assemble_experiment(
     if position and tuple(position) != experiment.position:
         experiment = replace(experiment, position=position, axis_names=(), sensor_marker=None)
         experiment = replace(experiment, units="1")
+    if objective != "information_gain":
+        objective = create_objective(objective, experiment.position)
+        experiment = replace(experiment, problem=replace(experiment.problem, objective=objective))
     if sensor_position:
         marker = SensorMarker("platform", partial(_locate_platform, sensor_position), is_path=True)
         experiment = replace(experiment, sensor_marker=marker)

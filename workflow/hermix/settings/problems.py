@@ -24,6 +24,7 @@ ENTROPY_POLICY, LOOKAHEAD_POLICY = "entropy", "rollout"
 GREEDY_POLICIES = (ENTROPY_POLICY, "position_error", "own_objective")
 PLANNING_POLICIES = (LOOKAHEAD_POLICY,)
 _SIMULATION_KEYS = {"simulation", "policies", "baselines", "higher_is_better", "inputs"}
+OBJECTIVE_NAMES = "information_gain", "position_error"
 TRAJECTORY_SUFFIXES = ".csv", ".tsv", ".txt"
 
 
@@ -45,6 +46,14 @@ def _validate_truth(source: str) -> str:
         raise ValueError(f"should be a .csv file or path/to/file.py:name, not {source!r}") from None
 
 
+def _validate_objective(source: str) -> str:
+    if source not in OBJECTIVE_NAMES and not is_plugin_reference(source):
+        raise ValueError(
+            f"should be {', '.join(OBJECTIVE_NAMES)} or path/to/file.py:name, not {source!r}"
+        )
+    return source
+
+
 Plugin = Annotated[str, AfterValidator(_validate_plugin)]
 
 
@@ -61,6 +70,7 @@ class OwnProblem(Recording):
     position: TupleOf[Annotated[Integer, Field(ge=0)]] = ()
     policies: NamedEntries[Plugin] = Field(default_factory=dict, max_length=MAX_USER_POLICIES)
     baselines: NamedEntries[Plugin] = Field(default_factory=dict, max_length=MAX_USER_POLICIES)
+    objective: Annotated[str, AfterValidator(_validate_objective)] = OBJECTIVE_NAMES[0]
     axis_names: TupleOf[str] = Field((), max_length=2)
     units: str | None = None
     sensor_position: TupleOf[Annotated[Integer, Field(ge=0)]] = ()
