@@ -18,6 +18,7 @@ from hermix.problems.general_policies import list_general_policies
 from hermix.reporting.animation import build_animation
 from hermix.reporting.figures.problems import plot_problem_errors, plot_problem_trial
 from hermix.reporting.problems import build_problem_tables, render_problem_page
+from hermix.seeding import create_rng
 from hermix.settings.config import Settings, SettingsError
 from hermix.settings.problems import BUILT_IN_PROBLEMS, PLANNING_POLICIES, Problems
 from hermix.settings.studies import Bootstrap
@@ -32,9 +33,10 @@ from hermix.studies.problems.tuning import (
     tune_policies,
 )
 from hermix.studies.statistics.paired import assign_verdicts, estimate_required_trials
-from hermix.tracking import GaussianSumTracker, Metric, simulate_trials
-from hermix.tracking.policies import select_predicted_action
+from hermix.tracking import GaussianSumTracker, Metric, draw_trials, simulate_trials
+from hermix.tracking.policies import minimise_entropy, select_predicted_action
 from hermix.tracking.recorded_truth import RecordedTruth
+from hermix.tracking.simulation import iterate_revisits
 from sensing_models import (
     BeamSensor,
     RandomWalk,
@@ -177,6 +179,16 @@ def test_animation_shows_the_first_trials_belief_and_footprint(result):
         positions = np.linspace(*records.footprint_corner.values[:, :, 1].T, 32, axis=1)
         expected = 0.9 * np.exp(-0.5 * (positions - records.u.values[:, None]) ** 2)
         assert_allclose(records.footprint[:, 0], expected, atol=1e-6)
+
+
+def test_regret_agrees_with_a_grid_search(result):
+    problem = create_own_experiment().problem
+    trials = draw_trials(problem, [create_rng(0, "problems", index) for index in (1, 2)])
+    revisit = list(iterate_revisits(problem, trials, minimise_entropy))[4]
+    minima = revisit.step.objective(np.linspace(-8, 8, 801)[:, None]).min(axis=1)
+    expected = revisit.step.objective(revisit.u[:, None])[:, 0] - minima
+    assert_allclose(result.regret[:2, 1], expected.clip(0), atol=1e-3)
+    assert f"at {result.regret.size} decisions" in render_test_page(result)
 
 
 def render_test_page(result):

@@ -48,7 +48,13 @@ def test_own_problem_gets_page_and_exact_reruns(tmp_path):
     np.testing.assert_array_equal(
         result.metric_value.sel(metric="worst_error"), result.error.max(["revisit", "target"])
     )
-    assert result.policy.values.tolist() == ["entropy", "own_objective", "position_error", "predicted", "random"]
+    assert result.policy.values.tolist() == [
+        "entropy",
+        "own_objective",
+        "position_error",
+        "predicted",
+        "random",
+    ]
     assert (runner.results / "problems.html").read_text().count("<img") == 2
     assert "worst error" in (runner.results / "tables/problem_mine_differences.csv").read_text()
     assert not runner.plan_jobs("problems")

@@ -1,15 +1,31 @@
 """Checks of an experiment: the entropy policy's regret, and why a sensor may detect nothing."""
 
+import itertools
+from dataclasses import replace
+
 import numpy as np
 
+from hermix._typing import Array
 from hermix.tracking.measurement import evaluate_detection_probabilities
+from hermix.tracking.objectives import EntropyChange
+from hermix.tracking.policies import minimise_entropy
 from hermix.tracking.problem import Problem
-from hermix.tracking.simulation import create_initial_state
+from hermix.tracking.regret import compute_regret
+from hermix.tracking.simulation import create_initial_state, iterate_revisits
 from hermix.tracking.step import Step
 from hermix.tracking.trials import Trials
 
 REGRET_TRIAL_COUNT, REGRET_REVISIT_STRIDE = 10, 4
 _MIN_DETECTION_PROBABILITY = 0.01
+
+
+def measure_regret(problem: Problem, trials: Trials) -> Array:
+    """Return the entropy policy's regret in nats, for each trial at every fourth revisit."""
+    if not isinstance(problem.objective, EntropyChange):
+        problem = replace(problem, objective=EntropyChange())
+    revisits = iterate_revisits(problem, trials, minimise_entropy)
+    sampled_revisits = itertools.islice(revisits, 0, None, REGRET_REVISIT_STRIDE)
+    return np.transpose([compute_regret(revisit.step, revisit.u) for revisit in sampled_revisits])
 
 
 def create_first_step(problem: Problem, trials: Trials) -> Step:

@@ -17,6 +17,7 @@ from hermix.studies.problems.diagnostics import (
     REGRET_TRIAL_COUNT,
     create_first_step,
     explain_missing_detections,
+    measure_regret,
 )
 from hermix.studies.problems.example import describe_example
 from hermix.studies.problems.results import (
@@ -124,6 +125,12 @@ def _record_revisit(revisit: Revisit) -> dict[str, Array]:
 def _run_diagnostics(problem: Problem, seed: int, trials: Sequence[int]) -> dict[str, Variable]:
     batch = _draw_batch(problem, seed, REPORTED_STUDY, trials[:REGRET_TRIAL_COUNT])
     return {
+        "regret": create_variable(
+            "regret_trial regret_revisit",
+            measure_regret(problem, batch),
+            "entropy policy's objective above that of a dense search",
+            "nat",
+        ),
         "no_detection_cause": create_variable(
             "", explain_missing_detections(problem, batch), "likely cause, if nothing is detected"
         ),
