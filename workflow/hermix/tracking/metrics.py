@@ -71,8 +71,8 @@ def compute_final_error(records: Records) -> Array:
 
 
 ERROR_METRICS = {
-    "mean_error": Metric(compute_mean_error, "mean error"),
-    "final_error": Metric(compute_final_error, "final error"),
+    "mean_error": Metric(compute_mean_error, "mean error", bounds=(0, np.inf)),
+    "final_error": Metric(compute_final_error, "final error", bounds=(0, np.inf)),
 }
 
 CONTEXT_METRICS = {

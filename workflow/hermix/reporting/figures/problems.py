@@ -69,7 +69,8 @@ def _plot_error_series(result: xr.Dataset, errors: xr.DataArray) -> Figure:
         xlabel="Revisit" if "truth" in result else "Step",
         ylabel=_escape_mathtext(format_axis_label(errors)),
     )
-    axes.set_ylim(bottom=min(0, axes.dataLim.ymin))
+    if not (result.error < 0).any():
+        axes.set_ylim(bottom=0)
     add_legend(figure)
     return figure
 
