@@ -1,5 +1,8 @@
 """The objective, the lookahead and the general policies."""
 
+from importlib import import_module
+from itertools import islice
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import hermix
 from hermix.tracking import EntropyChange, GaussianSumTracker, SensorModel, simulate_trials
 from hermix.tracking.policies import list_candidates, minimise_entropy, plan_two_steps
+from hermix.tracking.regret import compute_regret
 from hermix.tracking.simulation import iterate_revisits
 from sensing_models import BeamSensor, create_first_step, create_problem, draw_test_trials
 
@@ -132,3 +136,33 @@ def test_candidates_of_sensor_that_cannot_point_lie_in_box(dimension, count):
     assert len(np.unique(candidates[0], axis=0)) == count
     assert_array_equal(candidates.min(axis=(0, 1)), sensor.lower)
     assert_array_equal(candidates.max(axis=(0, 1)), sensor.upper)
+
+
+def test_regret_equals_the_excess_over_a_fine_grid():
+    step = create_first_step(create_problem(3, 1, sensor=BeamSensor(width=0.3)))
+    u, grid = np.full((3, 1), 4.0), np.linspace(-4, 4, 401)[:, None]
+    expected = step.objective(u[:, None])[:, 0] - step.objective(grid).min(axis=1)
+    assert (expected > 0.3).all()
+    assert_allclose(compute_regret(step, u), expected, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "trial_count", "revisit_count"),
+    [("multi_target", 3, 12)]
+    + [
+        pytest.param(name, 10, 50, marks=pytest.mark.long)
+        for name in (
+            "search",
+            "multi_target",
+            "bearing_only",
+            "source_localisation",
+            "orbit_custody",
+        )
+    ],
+)
+def test_mean_regret_of_entropy_policy_is_small(name, trial_count, revisit_count):
+    problem = import_module(f"hermix.problems.{name}").create_experiment().problem
+    revisits = iterate_revisits(problem, draw_test_trials(problem, trial_count), minimise_entropy)
+    regrets = [compute_regret(r.step, r.u) for r in islice(revisits, 5, revisit_count, 6)]
+    print(f"{name}: mean regret {np.mean(regrets):.4f}, worst {np.max(regrets):.3f}")
+    assert np.mean(regrets) < 0.03

@@ -13,6 +13,7 @@ from hermix.tracking.step import Step
 _EVALUATIONS_PER_AXIS = 10
 _MAX_CANDIDATE_COUNT = 12
 _SETTING_LEVELS = np.array([0.4, 0.9])  # Fractions of the box.
+_SHARED_ACTION_COUNT = 2
 _COARSE_GRID_SIZE = 5  # Points per axis, where the grid stays within _MAX_CANDIDATE_COUNT.
 _MIN_OUTCOME_PROBABILITY = 1e-12  # A smaller probability is rounding error.
 
@@ -86,16 +87,33 @@ def _vary_settings(step: Step, candidates: Array) -> Array:
     )
     scores = np.broadcast_to(probabilities, variants.shape[:-1]).sum(axis=(2, 3))
     axes = scores.argsort(axis=1, kind="stable")[:, -setting_count:]
-    variants = np.where(is_varied[axes], levels, candidates[:, None, :, None])
+    variants = np.where(is_varied[axes], levels[:, None], candidates[:, None, None])
     return np.hstack([candidates, variants.reshape(trial_count, -1, dimension)])
+
+
+def _list_shared_actions(step: Step) -> Array:
+    """Return the actions between two targets that are most likely to detect both."""
+    means, (trial_count, dimension) = step.belief.mean, step.random.shape
+    if not step.can_point or means.ndim < 3 or means.shape[1] < 2:
+        return np.empty((trial_count, 0, dimension))
+    pairs = means[:, np.transpose(np.triu_indices(means.shape[1], 1))]  # (trials, pairs, 2, n)
+    actions = _vary_settings(step, step.clip(step.compute_pointing_action(pairs.mean(axis=2))))
+    pairs = np.tile(pairs, (1, actions.shape[1] // pairs.shape[1], 1, 1))
+    arguments = step.problem.sensor, pairs, step.apply_action(actions)[:, :, None]
+    scores = np.broadcast_to(evaluate_detection_probabilities(*arguments), pairs.shape[:-1])
+    order = np.argsort(-scores.prod(axis=2), axis=1, kind="stable")[:, :_SHARED_ACTION_COUNT, None]
+    return np.take_along_axis(actions, order, axis=1)
 
 
 def minimise_over_actions(step: Step, function: Callable[[Array], Array]) -> Array:
     """Minimise a function of u from `list_candidates`, with 10 more evaluations for each axis.
 
     Each candidate is also tried with other values of any setting that does not point the sensor.
+    With several targets, so are actions that point between two of them.
     """
-    candidates = _vary_settings(step, list_candidates(step))
+    candidates = np.hstack(
+        [_vary_settings(step, list_candidates(step)), _list_shared_actions(step)]
+    )
     budget = candidates.shape[1] + _EVALUATIONS_PER_AXIS * len(step.lower)
     arguments = function, step.lower, step.upper, budget, candidates
     return minimise_objective(*arguments, periodic=step.periodic).point

@@ -2,8 +2,8 @@
 
 The sensor is pointed at each component once, to measure its field of view in that component's
 standard deviations. The screening states are then spaced closely enough that such a field of view
-cannot lie between them. A component that is much wider than the field of view, or at which the
-sensor cannot point, is not screened: it counts as detectable by every action.
+cannot lie between them. A component that is much wider than the field of view is not screened: it
+counts as detectable by every action. So does every component if the sensor cannot point.
 """
 
 from collections.abc import Iterator
@@ -24,6 +24,7 @@ from hermix.tracking.protocols import SensorModel
 
 # Lengths are in a component's standard deviations.
 _FIELD_RADII = np.array([3.6, 1.5, 0.7, 0.35])  # The first is also the radius that is screened.
+_PROBE_RADII = np.array([12, *_FIELD_RADII])  # The field of view is measured on these rings.
 _UNMEASURED_OFFSET = 2.5  # Of a screening state, along each direction that is not measured.
 _MIN_BOUNDARY_COSINE = 0.92  # Between any direction and the nearest state on the boundary.
 _MAX_STATE_COUNT, _CANDIDATE_COUNT, _PROBE_DIRECTION_COUNT = 256, 4096, 8
@@ -72,9 +73,12 @@ class ScreenedBelief:
         if probes is None:
             return
         probes = probes[indices]
-        measured_count = self._align_factors(probes[:, :1])
+        deviations = self._align_factors(probes[:, :1])
+        measured_count = min(deviations.shape[1], belief.dimension)
         nodes, counts = _build_screening_nodes(measured_count, belief.dimension)
-        self._field_indices = self._measure_fields(probes, nodes[:_PROBE_DIRECTION_COUNT])
+        self._field_indices = self._measure_fields(
+            probes, nodes[:_PROBE_DIRECTION_COUNT], deviations
+        )
         self._field_indices[self._field_indices >= len(counts)] = len(_FIELD_RADII)
         for field_index, count in enumerate(counts):
             if len(members := np.flatnonzero(self._field_indices == field_index)):
@@ -113,25 +117,25 @@ class ScreenedBelief:
         states = np.add(offsets, self.means[members].T, order="C")
         return states.mT
 
-    def _align_factors(self, sensor_states: Array) -> int:
-        """Put the measured directions first, and return their number."""
+    def _align_factors(self, sensor_states: Array) -> Array:
+        """Put the measured directions first, and return the measurements' deviations."""
         means = self.means[:, None]
         states = np.concatenate([means, means + self.factors.mT], axis=1)
         measurements = evaluate_measurements(self.sensor, states, sensor_states)
         measurements = measurements + np.zeros_like(states[..., :1])
         differences = subtract_measurements(self.sensor, measurements[:, 1:], measurements[:, :1])
         align_factors(differences.mT.copy(), self.factors)
-        return min(differences.shape[1:])
+        return np.linalg.norm(differences, axis=1)
 
-    def _measure_fields(self, probes: Array, boundary: Array) -> Array:
+    def _measure_fields(self, probes: Array, boundary: Array, deviations: Array) -> Array:
         """Return the index of the largest of `_FIELD_RADII` that every field of view covers."""
         peaks = evaluate_detection_probabilities(self.sensor, self.means[:, None], probes)
         is_pointing = np.broadcast_to(peaks > _MIN_PEAK_PROBABILITY, probes.shape[:2])
         is_probed = is_pointing | (np.arange(probes.shape[1]) == 0)
         members, probe_indices = np.nonzero(is_probed)
-        field_indices = np.where(is_pointing[:, 0] & (probes.shape[1] > 1), 0, len(_FIELD_RADII))
+        field_indices = np.where(is_pointing[:, 0] & (probes.shape[1] > 1), 0, len(_PROBE_RADII))
         # Unequal radii, so that only a constant floor gives equal probabilities on a ring.
-        radii = np.outer(_FIELD_RADII / _FIELD_RADII[0], np.linspace(1, 1.05, len(boundary)))
+        radii = np.outer(_PROBE_RADII / _FIELD_RADII[0], np.linspace(1, 1.05, len(boundary)))
         nodes = (radii[..., None] * boundary).reshape(radii.size, -1)
         arguments = self._compute_states(members, nodes), probes[None, members, probe_indices]
         rings = evaluate_detection_probabilities(self.sensor, *arguments)
@@ -142,8 +146,16 @@ class ScreenedBelief:
         is_flat = rings[0].max(axis=0) - minima[0] < _EDGE_FRACTION**2 * (peaks - minima[0])
         floors = np.where(is_flat, minima[0], 0)
         is_outside = minima - floors <= _EDGE_FRACTION * (peaks - floors)
-        np.maximum.at(field_indices, members, is_outside.sum(axis=0))
-        return field_indices
+        # Count the rings that lie beyond the edge, or beyond a ring that does.
+        counts = np.logical_or.accumulate(is_outside[::-1]).sum(axis=0)
+        np.maximum.at(field_indices, members, counts)
+        # Where the sensor cannot see a mean, the field has the width found elsewhere in the trial.
+        trials, limits = self.track_indices // self.target_count, np.append(_PROBE_RADII, 0)
+        widths = np.zeros((trials[-1] + 1, deviations.shape[1]))
+        np.maximum.at(widths, trials, limits[field_indices, None] * deviations)
+        is_narrower = widths[trials] <= _FIELD_RADII[:, None, None] * deviations
+        field_indices = np.maximum(field_indices - len(_PROBE_RADII) + len(_FIELD_RADII), 0)
+        return np.where(is_pointing[:, 0], field_indices, is_narrower.any(axis=2).sum(axis=0))
 
 
 @cache
