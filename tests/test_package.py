@@ -30,7 +30,7 @@ LAYERS = [
     ({"reporting"}, {*DATA, "jinja2", "markupsafe", "matplotlib", "pylatexenc"}),
     ({"pipeline", "cli"}, {*DATA, "snakemake"}),
 ]
-INTEGRATED_LIBRARIES = {*DATA, "jax", "stonesoup", "torch"}
+INTEGRATED_LIBRARIES = {*DATA, "array_api_compat", "jax", "sklearn", "stonesoup", "torch"}
 
 
 def list_sources(name):
