@@ -3,10 +3,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+lazy from numpyro import distributions
 
 import hermix
 import oracles
-from hermix.integrations.jax import estimate_entropy, estimate_kl_divergence
+from frameworks import draw_mixture
+from hermix.integrations.jax import (
+    estimate_entropy,
+    estimate_kl_divergence,
+    estimate_stochastic_entropy,
+    estimate_stochastic_kl_divergence,
+)
 
 ALL_PARAMETERS = 0, 1, 2
 
@@ -85,15 +92,72 @@ def test_zero_weight_has_a_finite_gradient():
     assert_allclose(gradient, 0, atol=1e-3)
 
 
-def test_errors_name_their_cause():
-    with pytest.raises(ValueError, match="component 1"):
-        estimate_entropy([1, 1], [0, 0], [1, -1])
-    with pytest.raises(hermix.ToleranceError):
-        estimate_entropy([1, 1], np.zeros((2, 8)), [1, 2], 1e-12, covariance_type="spherical")
-    with pytest.raises(ValueError, match="weights, means, covariances"):
-        estimate_kl_divergence(([1], [0]), ([1], [0], [1]))
-    with pytest.raises(ValueError, match="JVP"):
-        jax.hessian(estimate_entropy, 1)([1, 1], jnp.array([0.0, 1]), [1, 1])
+def test_second_derivatives_are_refused():
+    means, ones = jnp.array([0.0, 1]), np.ones(2)
+    for function in (
+        lambda means: estimate_entropy(ones, means, ones),
+        lambda means: estimate_stochastic_entropy(jax.random.key(0), (ones, means, ones)),
+    ):
+        with pytest.raises(NotImplementedError, match="second derivatives"):
+            jax.eval_shape(jax.hessian(function), means)
+
+
+def test_compiled_code_gives_nan_for_invalid_rows_and_unmet_tolerances():
+    variances = np.array([[1.0, 1], [1, -1], [1, 2], [4, 4]])
+    values = jax.jit(estimate_entropy, static_argnames=["tol", "covariance_type"])(
+        np.ones(2),
+        np.eye(2, 8) * [[[1e3]], [[0]], [[0]], [[1e3]]],
+        variances,
+        tol=1e-10,
+        covariance_type="spherical",
+    )
+    expected = np.log(2) + 4 * np.log(2 * np.pi * np.e * np.array([1, np.nan, np.nan, 4]))
+    assert_allclose(values, expected, atol=1e-9)
+
+
+def test_numpyro_distributions_equal_their_parameters():
+    key, (logits, means, scales) = jax.random.key(0), draw_mixture(np.random.default_rng(0), 3, 2)
+    factors = scales[..., None] * np.tri(2)
+
+    @jax.jit
+    def estimate_pairs(means):
+        pairs = []
+        for components, arrays in [
+            (distributions.Normal(means[:, 0]).expand([3]), (means[:, :1], np.ones((3, 1)))),
+            (distributions.Normal(means, scales).to_event(1), (means, scales)),
+            (distributions.MultivariateNormal(means, scale_tril=factors), (means, factors)),
+        ]:
+            g = distributions.MixtureSameFamily(
+                distributions.Categorical(logits=logits), components
+            )
+            pairs.append([estimate_stochastic_entropy(key, x) for x in (g, (logits, *arrays))])
+        expected = estimate_entropy(np.exp(logits), means, factors @ factors.mT)
+        return [*pairs, [estimate_entropy(g), expected]]
+
+    assert_allclose(*np.transpose(estimate_pairs(means)), atol=1e-9)
+
+
+def test_large_prior_takes_under_200_mb():
+    rng, key = np.random.default_rng(0), jax.random.key(0)
+    p = draw_mixture(rng, 1, 64, batch=(1024,), dtype="f4")
+    q = draw_mixture(rng, 500, 64, dtype="f4")
+    function = jax.jit(
+        jax.grad(lambda *g: estimate_stochastic_kl_divergence(key, *g).sum(), (0, 1))
+    )
+    with jax.enable_x64(False):
+        assert function.lower(p, q).compile().memory_analysis().temp_size_in_bytes < 200e6
+
+
+@pytest.mark.long
+def test_vmap_keeps_the_precision_of_a_large_prior():
+    """Each p is a copy of one narrow, distant component of q: KL is −log of its weight."""
+    logits, means, scales = draw_mixture(np.random.default_rng(0), 64, 64, dtype="f4")
+    q = logits, 100 * means, 1e-3 * scales
+    function = jax.vmap(jax.value_and_grad(estimate_stochastic_kl_divergence, 1), (None, 0, None))
+    with jax.enable_x64(False):
+        values, gradients = jax.jit(function)(jax.random.key(0), [a[:2, None] for a in q], q)
+    assert_allclose(values, np.log(np.exp(logits).sum()) - logits[:2], atol=5e-3)
+    assert_allclose(gradients[1] * q[2][:2, None], 0, atol=1e-3)
 
 
 @pytest.mark.parametrize(
