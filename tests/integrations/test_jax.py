@@ -178,3 +178,14 @@ def test_univariate_shapes_are_read_as_the_library_reads_them(
     actual = estimate_entropy(*arrays, covariance_type=covariance_type)
     assert_allclose(actual, expected, atol=1e-6, strict=False)
     assert actual.shape == expected.shape
+
+
+def test_float64_context_holds_when_xla_calls_back_on_its_own_threads():
+    @jax.jit
+    def estimate_entropies(means, a, b):
+        shifts = [(matrix @ matrix).sum() * 1e-30 for matrix in (a, b, a + b)]
+        return [estimate_entropy([1, 1], means + shift, [1, 1], 1e-9) for shift in shifts], b @ a
+
+    means, a = jnp.array([-2.0, 2.0]) + 1e9, jnp.ones((400, 400))  # float32 would merge the means.
+    for _ in range(10):
+        assert_allclose(estimate_entropies(means, a, a + 1)[0], 2.05165872694, atol=1e-8)

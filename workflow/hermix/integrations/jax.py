@@ -178,9 +178,17 @@ def _call_on_host(call: LibraryCall, arrays: Sequence[jax.Array]) -> list[jax.Ar
     if not is_traced:  # A direct call needs no XLA compilation.
         devices = [a.device for a in arrays if a.committed and len(a.devices()) == 1]
         return jax.device_put(call_on_values(*arrays), devices[0] if devices else None)
+
+    def call_on_bytes(*buffers: Any) -> list[Any]:
+        results = call_on_values(*(np.array(b, order="C").view(dtype)[..., 0] for b in buffers))
+        return [result[..., None].view(np.uint8) for result in results]
+
+    # XLA's threads do not see `jax.enable_x64`, so they would round float64 to float32.
+    buffers = [jax.lax.bitcast_convert_type(array, np.uint8) for array in arrays]
     shapes = call.get_result_shapes(arrays)
-    outputs = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
-    return jax.pure_callback(call_on_values, outputs, *arrays, vmap_method="expand_dims")
+    outputs = [jax.ShapeDtypeStruct((*shape, dtype.itemsize), np.uint8) for shape in shapes]
+    results = jax.pure_callback(call_on_bytes, outputs, *buffers, vmap_method="expand_dims")
+    return [jax.lax.bitcast_convert_type(result, dtype) for result in results]
 
 
 _FRAMEWORK = Framework(
