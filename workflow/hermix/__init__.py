@@ -1,7 +1,6 @@
 """The entropy of Gaussian mixtures, and Hermite surrogates for choosing actions by it."""
 
 # The imports are lazy so that Snakemake can read the settings without importing numba.
-from hermix.measures.scores import MixtureGradient
 lazy from hermix import integrations
 lazy from hermix._parallel import threads
 lazy from hermix._progress import show_progress
@@ -30,6 +29,7 @@ lazy from hermix.measures.kl_divergence import cross_entropy, kl_divergence
 lazy from hermix.measures.label_information import estimate_label_information
 lazy from hermix.measures.mutual_information import mutual_information
 lazy from hermix.measures.posterior import expected_posterior_entropy
+lazy from hermix.measures.scores import MixtureGradient
 lazy from hermix.measures.total_variation import estimate_total_variation
 lazy from hermix.mixture.combination import combine_mixtures, stack_mixtures
 lazy from hermix.mixture.gaussian_mixture import GaussianMixture
