@@ -306,8 +306,8 @@ def _integrate_lattice(
                 totals[output], output_error = reduce_lattice_sums(sums[output] * node_volume)
                 error, sums[output] = max(error, output_error), broadcast_lanes(0.0)
             term.cell_width, term.cell_index = cell_width / _REFINEMENT_FACTOR ** (1 / dimension), 0
-            is_affordable = unit_node_count <= max_node_count * term.cell_width**dimension
-            if not (error > tolerance and is_affordable):
+            is_within_budget = unit_node_count <= max_node_count * term.cell_width**dimension
+            if not (error > tolerance and is_within_budget):
                 break
         for output in range(output_count):
             integrals[b, k // group_size, LATTICE, output] += totals[output]

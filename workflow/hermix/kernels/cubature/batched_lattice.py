@@ -83,7 +83,7 @@ def _fill_frame(components: Array, frame: Array, matrix: Array) -> float:
 
 
 @compile_inline
-def _tighten_norm_bound(columns: Array, bound: float) -> float:
+def _refine_norm_bound(columns: Array, bound: float) -> float:
     """Bound a matrix's 2-norm by the mean and deviation of its squared singular values."""
     dimension, mean, mean_square = len(columns), 0.0, 0.0
     for i in range(dimension):
@@ -116,7 +116,7 @@ def _fill_geometry(
             box[0, i] = min(box[0, i], centres[j, 0, i] - rule.radius * math.sqrt(variance))
             box[1, i] = max(box[1, i], centres[j, 0, i] + rule.radius * math.sqrt(variance))
         scale_ratio = bound_scale_ratio(frame, component, columns[j])
-        max_scale_ratio = max(max_scale_ratio, _tighten_norm_bound(columns[j], scale_ratio))
+        max_scale_ratio = max(max_scale_ratio, _refine_norm_bound(columns[j], scale_ratio))
         compute_squared_distance(component, frame, component, centres[j, 0])
         mass_ratio = len(components) * component[WEIGHT] / rule.max_skipped_mass
         limits[j, 0] = component[LOG_PEAK] + log_jacobian

@@ -207,7 +207,7 @@ def _add_exponentials(exponents: Array, largest: Array, totals: Array) -> None:
 
 
 @compile_inline
-def _average_reflections(
+def _compute_reflection_mean(
     context: TermContext, counts: tuple[int, int], reflection_count: int, buffers: _Buffers
 ) -> SimdVector:
     """Return the integrand's mean over the reflections of the buffers' node.
@@ -297,7 +297,7 @@ def accumulate_reflections(
         # The reflections flip the folded axes independently, so their mean is symmetric in each.
         sobol.transform_to_weighted_node(state, design.scale, node, term.reflection_count >> 1)
         weight, state_index, node[dimension] = node[dimension], n, cast_like(1.0, node[0])
-        value = _average_reflections(context, counts, term.reflection_count, buffers)
+        value = _compute_reflection_mean(context, counts, term.reflection_count, buffers)
         total += broadcast_lanes(weight) * broadcast_lanes(value)
         total_weight += broadcast_lanes(weight)
         for i in range(np.uint64(dimension)):
@@ -317,5 +317,5 @@ _SAMPLERS = [
 
 
 def compile_reflected_integrand(integrand: Callable[..., None]) -> IntegrationKernels:
-    """Return the kernels for one of the integrands that `_average_reflections` also evaluates."""
+    """Return the kernels for an integrand that `_compute_reflection_mean` also evaluates."""
     return IntegrationKernels(compile_lattice(integrand), *_SAMPLERS)

@@ -58,7 +58,9 @@ def plan_round(
     for b in range(len(terms)):
         integral = integrals[b]
         if integral.points_per_weight == 0:
-            _request_minimum(integral, terms[b], groups[b], outputs.shape[3] > 1, max_evaluations)
+            _set_minimum_counts(
+                integral, terms[b], groups[b], outputs.shape[3] > 1, max_evaluations
+            )
             if has_reflections:
                 _choose_reflections(integral, terms[b], groups[b], dimension)
         value = variance = work = other_work = 0.0
@@ -85,9 +87,9 @@ def plan_round(
                 break
             is_far = has_reflections and sampling_error > _RESTART_ERROR_RATIO * budget
             if is_far and terms[b, 0].reflection_count < min(2 * dimension, MAX_REFLECTIONS):
-                _restart_sampling(terms[b], groups[b], dimension)
+                _reset_sample(terms[b], groups[b], dimension)
             else:
-                _request_more(integral, terms[b], groups[b], outputs.shape[3] > 1)
+                _increase_counts(integral, terms[b], groups[b], outputs.shape[3] > 1)
         if groups[b, 0].is_single:
             single_work += outstanding
         else:
@@ -96,7 +98,7 @@ def plan_round(
 
 
 @compile_inline
-def _request_minimum(
+def _set_minimum_counts(
     integral: Any, terms: Array, groups: Array, is_grouped: bool, max_evaluations: float
 ) -> None:
     """Request the minimum point count, or 1% of `max_evaluations` if it would exceed that limit."""
@@ -118,7 +120,7 @@ def _request_minimum(
 
 
 @compile_inline
-def _request_more(integral: Any, terms: Array, groups: Array, is_grouped: bool) -> None:
+def _increase_counts(integral: Any, terms: Array, groups: Array, is_grouped: bool) -> None:
     """Extend the terms in fixed proportions.
 
     Following each term's measured variance would bias the sum, since a term that has missed a
@@ -155,7 +157,7 @@ def _choose_reflections(integral: Any, terms: Array, groups: Array, dimension: i
 
 
 @compile_inline
-def _restart_sampling(terms: Array, groups: Array, dimension: int) -> None:
+def _reset_sample(terms: Array, groups: Array, dimension: int) -> None:
     """Discard a sample that had too few reflections, and request one with all of them."""
     for k in range(len(terms)):
         term, group = terms[k], groups[k]
