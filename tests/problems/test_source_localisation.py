@@ -26,7 +26,7 @@ def test_lawnmower_follows_its_legs():
     revisits = iterate_revisits(
         problem,
         draw_test_trials(problem, 1),
-        lambda step: source.fly_lawnmower(step, half_width=600, leg_count=3),
+        lambda step: source.select_lawnmower_heading(step, half_width=600, leg_count=3),
     )
     path = np.array([revisit.sensor_states[0] for revisit in revisits])
     for point in [(0, -600), (600, -300), (0, 0), (-600, 300), (0, 600)]:
@@ -35,4 +35,4 @@ def test_lawnmower_follows_its_legs():
 
 def test_aircraft_flies_at_the_mean():
     step = create_first_step(source.create_experiment().problem, 1)
-    assert_allclose(np.degrees(source.fly_at_mean(step, angle=20)), 65)
+    assert_allclose(np.degrees(source.select_spiral_heading(step, angle=20)), 65)

@@ -114,12 +114,12 @@ def test_forecast_avoids_location_that_a_miss_excluded():
     trials.draws.detection_uniforms[:] = 1
     variances = []
 
-    def point_at_mean(step):
+    def record_variances(step):
         forecast = Forecast(step, ExpectedLoss(), [1], lead_time=0, cost_weight=None)
         variances.append(forecast.select_trajectories(64).var(axis=2).ravel())
         return step.predicted
 
-    list(iterate_revisits(problem, trials, point_at_mean))
+    list(iterate_revisits(problem, trials, record_variances))
     points = np.linspace(-8, 8, 1001)
     masses = np.exp(-(points**2) / 2.18) * (1 - 0.9 * np.exp(-(points**2) / 0.98))
     expected = np.cov(points, aweights=masses, ddof=0) + 0.09

@@ -98,13 +98,13 @@ def compute_heading(step: Step, destinations: Array) -> Array:
     return np.arctan2(y, x)[:, None]
 
 
-def fly_at_mean(step: Step, *, angle: float) -> Array:
+def select_spiral_heading(step: Step, *, angle: float) -> Array:
     """Fly at `angle` degrees to the direction of the belief's mean, which gives a spiral."""
     means = step.belief.mean.reshape(len(step.random), -1, 2).mean(axis=1)
     return (compute_heading(step, means) + math.radians(angle) + math.pi) % math.tau - math.pi
 
 
-def fly_lawnmower(step: Step, *, half_width: float, leg_count: int) -> Array:
+def select_lawnmower_heading(step: Step, *, half_width: float, leg_count: int) -> Array:
     """Sweep a central square of `half_width` m in `leg_count` parallel legs, and then return."""
     rows = np.linspace(-half_width, half_width, leg_count).repeat(2)
     corners = np.column_stack([np.resize([-1, 1, 1, -1], len(rows)) * half_width, rows])
@@ -147,13 +147,13 @@ def create_experiment() -> Experiment:
             "a ring, which three obstacles distort."
         ),
         baselines={
-            "fly_at_mean": TunedPolicy(fly_at_mean, {"angle": (-45, -20, 0, 20, 45)}),
+            "fly_at_mean": TunedPolicy(select_spiral_heading, {"angle": (-45, -20, 0, 20, 45)}),
             "fisher": TunedPolicy(
                 select_fisher_heading,
                 {"horizon": (1, 4, 8, 12), "criterion": ("determinant", "trace")},
             ),
             "lawnmower": TunedPolicy(
-                fly_lawnmower, {"half_width": (600, 900), "leg_count": (2, 3)}
+                select_lawnmower_heading, {"half_width": (600, 900), "leg_count": (2, 3)}
             ),
         },
         metrics={

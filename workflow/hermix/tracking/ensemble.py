@@ -103,7 +103,7 @@ class Ensemble:
         for start in range(0, track_count, length):
             chunk = slice(start, start + length)
             trajectories = self.trajectories[chunk, :revisit_count]
-            probabilities, measurements = _observe_samples(
+            probabilities, measurements = _evaluate_sensor(
                 sensor, trajectories, sensor_states[chunk], size
             )
             estimate_posteriors(
@@ -117,7 +117,7 @@ class Ensemble:
         return out
 
 
-def _observe_samples(
+def _evaluate_sensor(
     sensor: SensorModel, trajectories: Array, sensor_states: Array, size: int
 ) -> tuple[Array, Array]:
     """Return the detection probabilities, and the measurements of dimension `size`."""

@@ -166,7 +166,7 @@ class GaussianSumTracker(Tracker):
             measured, linearisation = self._split_components(
                 select_rows(components, is_measured), sensor, sensor_states, is_measured=True
             )
-            parts += _form_hypotheses(measured, linearisation, measurements, sensor, sensor_states)
+            parts += _build_hypotheses(measured, linearisation, measurements, sensor, sensor_states)
         return reduce_to_mixtures(concatenate_rows(parts), track_count, self._max_components)
 
     def _split_components(
@@ -193,7 +193,7 @@ class GaussianSumTracker(Tracker):
         return concatenate_rows(components), concatenate_rows(linearisations)
 
 
-def _form_hypotheses(
+def _build_hypotheses(
     components: Components,
     linearisation: _Linearisation,
     measurements: Array,

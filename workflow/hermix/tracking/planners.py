@@ -9,7 +9,7 @@ from hermix._validation import validate_integer
 from hermix.optimisation.optimiser import generate_samples
 from hermix.tracking.forecast import Forecast
 from hermix.tracking.losses import ExpectedLoss
-from hermix.tracking.pointing import point_at_states
+from hermix.tracking.pointing import compute_state_pointing
 from hermix.tracking.policies import select_minimum
 from hermix.tracking.step import Step
 
@@ -125,7 +125,7 @@ def _plan_visits(forecast: Forecast, horizon: int) -> Array:
         plans = forecast.extend_plans(None, first_actions)
         for index in range(1, horizon):
             states = aims[rows, schedules[..., index], index]
-            actions = step.clip(point_at_states(step.problem, states, plans[:, :, -1]))
+            actions = step.clip(compute_state_pointing(step.problem, states, plans[:, :, -1]))
             plans = forecast.extend_plans(plans, step.clip(actions + offsets))
         best = forecast.evaluate_plans(plans).argmin(axis=1, keepdims=True)
         order, u = order[rows, best], first_actions[rows, best]
@@ -162,8 +162,8 @@ def _plan_legs(forecast: Forecast, horizon: int) -> Array:
         )
         return select_minimum(first, values), select_minimum(second, values), values.min(axis=1)
 
-    first = _spread_actions(step, _FIRST_ACTIONS_PER_AXIS * dimension)
-    second = _spread_actions(step, _SECOND_ACTIONS_PER_AXIS * dimension if horizon > 1 else 1)
+    first = _list_box_actions(step, _FIRST_ACTIONS_PER_AXIS * dimension)
+    second = _list_box_actions(step, _SECOND_ACTIONS_PER_AXIS * dimension if horizon > 1 else 1)
     pairs = first.repeat(len(second), axis=0), np.tile(second, (len(first), 1))
     u, second, value = select_best_pair(*(np.tile(p, (trial_count, 1, 1)) for p in pairs))
     spacings = np.diag(step.upper - step.lower) / len(first) ** (1 / dimension)
@@ -176,7 +176,7 @@ def _plan_legs(forecast: Forecast, horizon: int) -> Array:
     return np.where((refined_value < value)[:, None], refined_u, u)
 
 
-def _spread_actions(step: Step, count: int) -> Array:
+def _list_box_actions(step: Step, count: int) -> Array:
     """Return `count` actions that fill the box. Periodic axes rotate from revisit to revisit."""
     fractions = generate_samples(count, len(step.lower))
     fractions[:, 0] = (np.arange(count) + 0.5) / count

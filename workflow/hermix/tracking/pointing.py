@@ -32,7 +32,9 @@ def advance_uncontrolled_state(problem: Problem, sensor_states: Array) -> Array:
     return np.where(np.ptp(results, axis=-2) == 0, results[..., 0, :], sensor_states)
 
 
-def point_at_measurements(problem: Problem, measurements: Array, pointing_states: Array) -> Array:
+def compute_measurement_pointing(
+    problem: Problem, measurements: Array, pointing_states: Array
+) -> Array:
     """Return the unclipped actions, for `pointing_states` from `advance_uncontrolled_state`."""
     sensor = problem.sensor
     u = np.asarray(sensor.compute_pointing_action(measurements, pointing_states))
@@ -47,7 +49,7 @@ def point_at_measurements(problem: Problem, measurements: Array, pointing_states
     return u + np.zeros((*leading_shape, 1))
 
 
-def point_at_states(problem: Problem, states: Array, sensor_states: Array) -> Array:
+def compute_state_pointing(problem: Problem, states: Array, sensor_states: Array) -> Array:
     """Return the unclipped actions that, applied to `sensor_states`, point at `states`.
 
     Both arrays have equally many leading axes. If the action itself changes the measurement, as
@@ -56,12 +58,12 @@ def point_at_states(problem: Problem, states: Array, sensor_states: Array) -> Ar
     """
     sensor, pointing_states = problem.sensor, advance_uncontrolled_state(problem, sensor_states)
     measurements = evaluate_measurements(sensor, states, pointing_states)
-    u = point_at_measurements(problem, measurements, pointing_states)
+    u = compute_measurement_pointing(problem, measurements, pointing_states)
     next_states = apply_actions(problem, u.clip(*problem.bounds), sensor_states)
     next_measurements = evaluate_measurements(sensor, states, next_states)
     if (next_measurements == measurements).all():
         return u
-    corrected_u = point_at_measurements(problem, next_measurements, pointing_states)
+    corrected_u = compute_measurement_pointing(problem, next_measurements, pointing_states)
     corrected_states = apply_actions(problem, corrected_u.clip(*problem.bounds), sensor_states)
     probabilities, corrected_probabilities = (
         evaluate_detection_probabilities(sensor, states, candidates)

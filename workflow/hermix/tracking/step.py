@@ -20,8 +20,8 @@ from hermix.tracking.objectives import EntropyChange
 from hermix.tracking.pointing import (
     advance_uncontrolled_state,
     apply_actions,
-    point_at_measurements,
-    point_at_states,
+    compute_measurement_pointing,
+    compute_state_pointing,
 )
 from hermix.tracking.problem import Problem
 from hermix.tracking.protocols import SensorModel
@@ -165,13 +165,13 @@ class Step:
 
     def compute_pointing_action(self, states: Array) -> Array:
         """Return the unclipped u that points at `states`, of shape (trials, ..., n)."""
-        return point_at_states(self.problem, states, self._reshape_sensor_states(states))
+        return compute_state_pointing(self.problem, states, self._reshape_sensor_states(states))
 
     def coordinates(self, action: ArrayLike) -> Array:
         """Return the unclipped u that points at (trials, ..., m) locations in measurement space."""
         locations = np.atleast_2d(validate_finite_array("action", action))
         states = advance_uncontrolled_state(self.problem, self._reshape_sensor_states(locations))
-        return point_at_measurements(self.problem, locations, states)
+        return compute_measurement_pointing(self.problem, locations, states)
 
     def clip(self, u: ArrayLike) -> Array:
         """Return the nearest point of the box to each u."""
