@@ -251,9 +251,8 @@ def _may_open_file(function: Any, argument: Any) -> bool:
         is_path = issubclass(type(argument), Path)
     if not is_path or type(function) in _PYTHON_FUNCTION_TYPES:
         return False
-    return (getattr(function, "__module__", None) or "builtins").split(".")[
-        0
-    ] not in _AUDITED_PACKAGES
+    module = str(getattr(function, "__module__", None) or "builtins")
+    return module.partition(".")[0] not in _AUDITED_PACKAGES
 
 
 def _has_hidden_path(function: Any, argument: Any) -> bool:
