@@ -279,7 +279,7 @@ def test_models_use_the_revisit_time_of_the_documented_recording(tmp_path, base)
     keys = entry.model_dump(include=set(Recording.model_fields))
     truth = read_recording(tmp_path / entry.truth, **keys)
     experiment = assemble_experiment(base, {"truth": truth}, revisit_time=entry.revisit_time)
-    assert "of the file's 12 rows" in experiment.description
+    assert "11 of the file's 12 rows" in experiment.description
     tracker, sensor = experiment.problem.tracker, experiment.problem.sensor
     count = 3 if base == "multi_target" else 1
     belief = GaussianMixture(np.ones((1, count)), [[[0, 0, 1, 0]] * count], [[np.eye(4)] * count])

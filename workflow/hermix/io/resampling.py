@@ -27,7 +27,8 @@ class _Samples(NamedTuple):
     states: Array  # (samples, n)
     time_indices: Array  # (samples,): the index on the grid, which separate trials never share
     remaining_counts: Array  # (samples,): how many later samples the segment has
-    rows: Array  # (samples,): the last row that is not later than the sample
+    previous_rows: Array  # (samples,): the last row that is not later than the sample
+    next_rows: Array  # (samples,): the first row that is not earlier
 
 
 def resample_observations(rows: Observations, settings: Recording) -> WindowedTruth:
@@ -70,11 +71,14 @@ def resample_observations(rows: Observations, settings: Recording) -> WindowedTr
             f"revisits or revisit_time, raise max_gap, or check the unit of time_column"
         )
 
-    # A window spans the rows from the one before its first sample to the one before its last.
+    # A window spans the rows from the one before its first sample to the one after its last.
     used_samples = first_samples[np.repeat(is_usable, counts)]
     entries, exits = (
         np.bincount(indices, minlength=len(order) + 1)
-        for indices in (samples.rows[used_samples], samples.rows[used_samples + revisit_count] + 1)
+        for indices in (
+            samples.previous_rows[used_samples],
+            samples.next_rows[used_samples + revisit_count] + 1,
+        )
     )
     is_used = np.cumsum(entries - exits)[:-1] > 0
     omitted_counts["in no window"] = len(order) - is_used.sum()
@@ -152,7 +156,8 @@ def _interpolate_segments(
         step_counts = np.maximum(1, is_inner + np.roll(is_inner, 1).astype(int))
         parts.append((steps + np.roll(steps, 1, axis=0)) / (step_counts * settings.revisit_time))
     time_indices = indices + rows.trials[order][sources] * (np.ceil(times.max()) + 1)
-    return _Samples(np.hstack(parts), time_indices, remaining_counts, sources)
+    next_rows = sources + (has_next[sources] & (indices - times[sources] > _GRID_TOLERANCE))
+    return _Samples(np.hstack(parts), time_indices, remaining_counts, sources, next_rows)
 
 
 def _wrap_angles(differences: Array, is_angle: list[bool]) -> Array:
