@@ -10,7 +10,7 @@ from hermix.tracking.measurement import evaluate_detection_probabilities
 from hermix.tracking.problem import build_grid
 from hermix.tracking.step import Step
 
-_EVALUATIONS_PER_AXIS = 10
+_EVALUATIONS_PER_AXIS = 8
 _MAX_CANDIDATE_COUNT = 12
 _SETTING_LEVELS = np.array([0.4, 0.9])  # Fractions of the box.
 _SHARED_ACTION_COUNT = 2
@@ -106,7 +106,7 @@ def _list_shared_actions(step: Step) -> Array:
 
 
 def minimise_over_actions(step: Step, function: Callable[[Array], Array]) -> Array:
-    """Minimise a function of u from `list_candidates`, with 10 more evaluations for each axis.
+    """Minimise a function of u from `list_candidates`, with 8 more evaluations for each axis.
 
     Each candidate is also tried with other values of any setting that does not point the sensor.
     With several targets, so are actions that point between two of them.
@@ -138,7 +138,7 @@ def minimise_entropy(step: Step) -> Array:
     >>> problem = create_experiment().problem
     >>> trials = draw_trials(problem, [np.random.default_rng(0)])
     >>> next(iterate_revisits(problem, trials, minimise_entropy)).evaluations
-    32
+    28
     """
     return minimise_over_actions(step, step.objective)
 
