@@ -53,7 +53,7 @@ def estimate_cost(request: Request, form: DetectionGain) -> float:
     if request.tol < _MIN_TOLERANCE:
         return math.inf
     block_counts = _count_blocks(request, form)
-    cell_count = _place_grid(request, form)[2].prod()
+    cell_count = _compute_grid(request, form)[2].prod()
     if cell_count * len(form.model_indices) > _MAX_CELL_COUNT:
         return math.inf
     state_count = _REPLICATE_COUNT * LANE_COUNT * block_counts.sum()
@@ -95,7 +95,7 @@ def _count_blocks(request: Request, form: DetectionGain) -> Array:
     return (weights > 0) * 2 ** np.ceil(np.log2(np.maximum(counts, 1))).astype(int)
 
 
-def _place_grid(request: Request, form: DetectionGain) -> tuple[Array, Array, Array, float]:
+def _compute_grid(request: Request, form: DetectionGain) -> tuple[Array, Array, Array, float]:
     """Return the map from measurements to cells, the mapped means, the shape and the spacing.
 
     The spacing is in standard deviations of the noise. All models share it and the shape.
@@ -129,7 +129,7 @@ class _BinnedSample:
 
     def __init__(self, request: Request, form: DetectionGain) -> None:
         belief, self._form = request.mixtures[0], form
-        transforms, positions, shape, self._spacing = _place_grid(request, form)
+        transforms, positions, shape, self._spacing = _compute_grid(request, form)
         self._weights = form.flatten_models(belief.weights, 0)
         factors = form.flatten_models(belief.cholesky, 2)
         jacobians = transforms @ form.flatten_models(form.jacobian, 2) @ factors
