@@ -16,6 +16,7 @@ PAGES = sorted(
 
 # A block's category is that of the first pattern that it matches. Each has its own test.
 PATTERN_BY_CATEGORY = {
+    "stonesoup_slurm": r"--profile config/profiles/slurm --configfile radar_trial",
     "slurm": r"--profile config/profiles/slurm",
     "recovery": r"--unlock",
     "torch": r"pip install .*torch",

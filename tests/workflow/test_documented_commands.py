@@ -29,7 +29,9 @@ from workflow_runner import (
     run_command,
 )
 
-SLOW_TARGET = re.compile(r"\bsnakemake\b.*\s(speed|extended|calibrate)(?=\s|$)")
+SLOW_TARGET = re.compile(
+    r"\bsnakemake\b.*\s(speed|extended|calibrate|\S*search_and_track.yaml)(?=\s|$)"
+)
 NEEDS_NO_CORES = r"--(cores|profile|dry-run|summary|dag|rulegraph|unlock|report|lint|list)| -[cn]"
 SYSTEM_PATH = f"{Path(sys.base_prefix) / 'bin'}:/usr/sbin:/usr/bin:/sbin:/bin"
 CI_COMMANDS = {".ci/run", *(ROOT / ".ci/run").read_text().splitlines()}
@@ -173,6 +175,27 @@ def test_cluster_commands_give_local_results(completed_workflow, tmp_path):
     run_on_slurm(f'PATH="{tmp_path}:$PATH" {line} results/planar.nc', "purged", MIN_JOB_AGE=2)
     assert (tmp_path / "queried").exists()
     assert runner.load_result("planar.nc").identical(completed_workflow.load_result("planar.nc"))
+
+
+@pytest.mark.system
+def test_stone_soup_script_gives_the_same_results_on_a_cluster(tmp_path):
+    checkout, venv = copy_checkout(tmp_path / "hermix"), tmp_path / "cluster-venv"
+    runner = WorkflowRunner(checkout)
+    write_documented_files(checkout)
+    run_line("envs/run --with peers --with cluster true", checkout, venv)  # Slurm's has no network.
+    page = (ROOT / "docs/stonesoup-comparison.md").read_text("utf-8")
+    lines = [line for (line,) in parse_command_blocks(page) if "radar_trial" in line]
+    results = []
+    for name, line in zip(("local", "slurm"), lines, strict=True):
+        shutil.rmtree(runner.results, ignore_errors=True)
+        prefix = "unshare", "--net", "--mount", "bash", ROOT / "tests/workflow/slurm.sh"
+        run_command(
+            *prefix, tmp_path / name, "bash", "-c", line, cwd=checkout, **build_variables(venv)
+        )
+        results.append(runner.load_result("problems/radar_trial.nc").metric_value)
+    assert (tmp_path / "slurm/jobs.txt").read_text().count("JobState=COMPLETED") >= 4
+    assert results[0].identical(results[1])
+    assert results[1].sel(policy="hermix").mean() < results[1].sel(policy="random").mean()
 
 
 @pytest.mark.system
