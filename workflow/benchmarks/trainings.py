@@ -31,7 +31,7 @@ class _Task(NamedTuple):
     """`estimate_objective(parameters, key, mode)` is maximised; see `_MODES` for `mode`."""
 
     draw_parameters: Callable[[np.random.Generator], Any]
-    estimate_objective: Callable[[Any, Any, str], Any]
+    estimate_objective: Callable[..., Any]
 
 
 # "test" is plain sampling with many nodes or on held-out data, and scores both trainings.
@@ -140,7 +140,9 @@ _TASKS = {
 
 
 @partial(jax.jit, static_argnums=[0, 1])
-def _train(task: _Task, mode: str, parameters: Any, seed: int, rate: float, step_count: int) -> Any:
+def _train_model(
+    task: _Task, mode: str, parameters: Any, seed: int, rate: float, step_count: int
+) -> Any:
     """Run Adam, with a learning rate that falls linearly to 0."""
     initialise, update, get_parameters = adam(lambda step: rate * (1 - step / step_count))
 
@@ -154,10 +156,11 @@ def _train(task: _Task, mode: str, parameters: Any, seed: int, rate: float, step
 
 def _count_steps(task: _Task, seconds: float) -> dict[str, int]:
     """Return the number of steps that each estimator takes in `seconds`."""
-    parameters, step_seconds = task.draw_parameters(np.random.default_rng(0)), {}
+    parameters = task.draw_parameters(np.random.default_rng(0))
+    step_seconds: dict[str, float] = {}
     for mode in _MODES[:2] * 6:  # The first round compiles.
         start = time.process_time()
-        jax.block_until_ready(_train(task, mode, parameters, 0, 0.01, 200))
+        jax.block_until_ready(_train_model(task, mode, parameters, 0, 0.01, 200))
         elapsed = (time.process_time() - start) / 200
         step_seconds[mode] = min(step_seconds.get(mode, elapsed), elapsed)
     return {mode: round(seconds / elapsed) for mode, elapsed in step_seconds.items()}
@@ -169,7 +172,7 @@ def _compare_estimators(task: _Task, seconds: float) -> list[str]:
 
     def score_run(mode: str, rate: float, seed: int) -> float:
         parameters = task.draw_parameters(np.random.default_rng(seed))
-        parameters = _train(task, mode, parameters, seed, rate, step_counts[mode])
+        parameters = _train_model(task, mode, parameters, seed, rate, step_counts[mode])
         return float(evaluate(parameters, jax.random.key(seed + 1000)))
 
     step_counts, scores, cells = _count_steps(task, seconds), [], []

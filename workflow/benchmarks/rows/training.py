@@ -87,7 +87,7 @@ def _bind_torch(mixtures: _Mixtures, sample_count: int, options: Any) -> Callabl
     ]
     *shape, dimension = mixtures[0][1].shape
 
-    def differentiate() -> Any:
+    def compute_gradients() -> Any:
         if options is None:
             values = functions[len(mixtures) - 1](*tensors, sample_count=sample_count)
         else:
@@ -96,7 +96,7 @@ def _bind_torch(mixtures: _Mixtures, sample_count: int, options: Any) -> Callabl
             )
         return torch.autograd.grad(values.sum(), list(itertools.chain(*tensors)))
 
-    return differentiate
+    return compute_gradients
 
 
 def _list_frameworks() -> dict[str, _Binder]:

@@ -93,7 +93,7 @@ class ErrorControlledMeasures:
             )
         g = weights if means is None else (weights, means, covariances)
         mixtures = self._read_mixtures({"g": g}, covariance_type)
-        return self._integrate(mixtures, tol, max_evaluations)
+        return self._compute_term(mixtures, tol, max_evaluations)
 
     def estimate_kl_divergence(
         self,
@@ -111,7 +111,7 @@ class ErrorControlledMeasures:
         `estimate_entropy`.
         """
         mixtures = self._read_mixtures({"p": p, "q": q}, covariance_type)
-        return self._integrate(mixtures, tol, max_evaluations)
+        return self._compute_term(mixtures, tol, max_evaluations)
 
     def estimate_cross_entropy(
         self,
@@ -125,7 +125,7 @@ class ErrorControlledMeasures:
         """Compute H(p) + KL(p ‖ q), with the arguments and `tol` of `estimate_kl_divergence`."""
         p, q = self._read_mixtures({"p": p, "q": q}, covariance_type)
         budget = tol, max_evaluations, 1 / 2
-        return self._integrate([p], *budget) + self._integrate([p, q], *budget)
+        return self._compute_term([p], *budget) + self._integrate([p, q], *budget)
 
     def estimate_js_divergence(
         self,
@@ -139,9 +139,9 @@ class ErrorControlledMeasures:
         """Compute the Jensen–Shannon divergence, with the arguments of `estimate_kl_divergence`."""
         p, q = self._read_mixtures({"p": p, "q": q}, covariance_type)
         budget = tol, max_evaluations, 1 / 2
-        mean_entropy = (self._integrate([p], *budget) + self._integrate([q], *budget)) / 2
+        mean_entropy = (self._compute_term([p], *budget) + self._integrate([q], *budget)) / 2
         combined = _combine_mixtures(self._framework, p, q)
-        return self._clip_negative(self._integrate([combined], *budget) - mean_entropy)
+        return self._clip_negative(self._compute_term([combined], *budget) - mean_entropy)
 
     def estimate_label_information(
         self,
@@ -160,7 +160,7 @@ class ErrorControlledMeasures:
         """
         xp, (g,) = self._framework.xp, self._read_mixtures({"g": g}, covariance_type)
         budget = tol, max_evaluations, 1 / 2
-        value = self._integrate([g], *budget)
+        value = self._compute_term([g], *budget)
         weights = g.weights / g.weights.sum(-1)[..., None]
         for indices in _group_components(labels, weights.shape[-1]):
             class_weights = weights[..., indices]
@@ -177,7 +177,7 @@ class ErrorControlledMeasures:
                 g.covariances[..., None, :, :] if is_tied else g.covariances[component_index],
                 g.covariance_type,
             )
-            value = value - (probabilities * self._integrate([classes], *budget)).sum(-1)
+            value = value - (probabilities * self._compute_term([classes], *budget)).sum(-1)
         return self._clip_negative(value)
 
     def estimate_mutual_information(
@@ -213,7 +213,7 @@ class ErrorControlledMeasures:
         terms += [(-1, condition)] if condition else []
         budget = tol, max_evaluations, 1 / len(terms)
         entropies = [
-            sign * self._integrate([_select_coordinates(self._framework.xp, g, axes)], *budget)
+            sign * self._compute_term([_select_coordinates(self._framework.xp, g, axes)], *budget)
             for sign, axes in terms
         ]
         return self._clip_negative(sum(entropies))
@@ -278,7 +278,7 @@ class ErrorControlledMeasures:
         library_type = "full" if g.covariance_type == "cholesky" else g.covariance_type
         return g.reshape(self._resolve_shapes(*shapes, library_type)[1])
 
-    def _integrate(
+    def _compute_term(
         self, mixtures: list[_Mixture], tol: float, max_evaluations: float | None, share: float = 1
     ) -> Tensor:
         """Return the entropy of one mixture or the divergence of two, to `share` times `tol`."""

@@ -99,14 +99,14 @@ def _call_in_float64(function: Callable[..., jax.Array], *arrays: jax.Array) -> 
     def call_function(*values: jax.Array) -> jax.Array:
         return function(*(value.astype(jnp.float64) for value in values)).astype(values[0].dtype)
 
-    def pull_back(values: Sequence[jax.Array], cotangent: jax.Array) -> Any:
+    def compute_vjp(values: Sequence[jax.Array], cotangent: jax.Array) -> Any:
         return jax.vjp(call_function, *values)[1](cotangent)
 
     if arrays[0].dtype == jnp.float64:
         return function(*arrays)
     forward = _wrap_in_x64(call_function)
     differentiable = jax.custom_vjp(lambda *values: forward(*values))  # noqa: PLW0108
-    differentiable.defvjp(lambda *values: (forward(*values), values), _wrap_in_x64(pull_back))
+    differentiable.defvjp(lambda *values: (forward(*values), values), _wrap_in_x64(compute_vjp))
     return differentiable(*arrays)
 
 

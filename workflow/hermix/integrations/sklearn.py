@@ -197,7 +197,7 @@ def _compute_log_ratios(table: _Table, models: _Models, fitted_cells: Array) -> 
     counts = np.bincount(fitted_cells, minlength=len(models)).clip(min=0.5)
     axes = range(table.values.shape[1])
     blocks = [list(axes), list(axes[: table.x_column_count]), list(axes[table.x_column_count :])]
-    mixtures = [model and hermix.GaussianMixture.from_sklearn(model) for model in models]
+    mixtures: list[Any] = [model and hermix.GaussianMixture.from_sklearn(model) for model in models]
     indices = [index for index, model in enumerate(models) if model]
     pooled = (
         hermix.combine_mixtures([mixtures[i] for i in indices], counts[indices])
