@@ -256,7 +256,7 @@ class _PairSample:
             if not len(kept):
                 self._terms[:, pairs] = self._moments[pairs] = 0
                 return
-            arrays = (array[kept] for array in blocks[1:-1])
+            arrays = blocks.rows[kept], blocks.components[kept], weights[kept]
             blocks = NodeBlocks(self._table, *arrays, kept.searchsorted(starts))
             states = states.transpose(2, 0, 1).take(kept, axis=1).transpose(1, 2, 0)
             settings, detection = settings[kept], detection[kept]
