@@ -71,7 +71,7 @@ class OwnProblem(Recording):
     policies: NamedEntries[Plugin] = Field(default_factory=dict, max_length=MAX_USER_POLICIES)
     baselines: NamedEntries[Plugin] = Field(default_factory=dict, max_length=MAX_USER_POLICIES)
     objective: Annotated[str, AfterValidator(_validate_objective)] = OBJECTIVE_NAMES[0]
-    axis_names: TupleOf[str] = Field((), max_length=2)
+    axis_names: TupleOf[str] = Field(default=(), max_length=2)
     units: str | None = None
     sensor_position: TupleOf[Annotated[Integer, Field(ge=0)]] = ()
     metrics: NamedEntries[Plugin] = Field(default_factory=dict)
