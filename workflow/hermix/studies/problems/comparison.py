@@ -1,6 +1,7 @@
 """Intervals for an experiment's metrics, and a verdict on each paired difference."""
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -61,7 +62,7 @@ def compare_policies(
     required_counts = estimate_required_trials(intervals, counts)
     bounds = trials.metric_min.values[:, None], trials.metric_max.values[:, None]
     by_comparison = "comparison metric"
-    variables = {
+    variables: dict[str, tuple[Any, ...]] = {
         "best_policy": ("", _select_best(trials, general), "best general policy in tuning"),
         "best_baseline": ("", _select_best(trials, baselines), "best baseline in tuning"),
         "metric_interval": (
@@ -88,7 +89,7 @@ def compare_policies(
             "trials that would resolve the observed difference",
         ),
     }
-    coordinates = {
+    coordinates: dict[str, tuple[Any, ...]] = {
         "statistic": ("statistic", ["value", "low", "high"], "statistic"),
         "contender": ("comparison", contenders, "policy that is judged"),
         "reference": ("comparison", references, "policy that it is compared with"),

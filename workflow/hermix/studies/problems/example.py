@@ -122,12 +122,12 @@ def _locate_footprint(
         probabilities = evaluate_detection_probabilities(sensor, probes, sensor_states)
         return np.broadcast_to(probabilities, len(points))
 
-    points = build_grid(*scene, _SEARCH_POINTS)
+    points = build_grid(scene[0], scene[1], _SEARCH_POINTS)
     if len(axes) == 2:  # A footprint narrower than the grid is still found if it is on a target.
         points = np.vstack([points, states[:, axes]])
     probabilities = evaluate_points(points)
     inside = points[probabilities >= _FOOTPRINT_THRESHOLD * probabilities.max()]
     spacing = (scene[1] - scene[0]) / (_SEARCH_POINTS - 1)
     corners = np.array([inside.min(axis=0) - spacing, inside.max(axis=0) + spacing])
-    probabilities = evaluate_points(build_grid(*corners, _FOOTPRINT_POINTS))
+    probabilities = evaluate_points(build_grid(corners[0], corners[1], _FOOTPRINT_POINTS))
     return corners, probabilities.reshape(_FOOTPRINT_POINTS, _FOOTPRINT_POINTS)

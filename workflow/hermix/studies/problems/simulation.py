@@ -62,7 +62,7 @@ class Simulation:
                     ) from error
         metrics = self._create_metrics(list(outcomes[0]))
         step_count = max(values.size for outcome in outcomes for values in outcome.values())
-        series = np.full((len(outcomes), len(metrics), step_count), np.nan)
+        series: Array = np.full((len(outcomes), len(metrics), step_count), np.nan)
         for rows, outcome in zip(series, outcomes, strict=True):
             for row, name in zip(rows, metrics, strict=True):
                 row[: outcome[name].size] = outcome[name]
