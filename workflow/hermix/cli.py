@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hermix import __version__
 from hermix.pipeline import ROOT
+lazy from hermix.compilation import compile_kernels  # It imports numba.
 
 # These need the `workflow` extra, which `hermix init` and `hermix --version` do not.
 lazy from hermix.pipeline.comparison import compare_results
@@ -83,6 +84,9 @@ def _build_parser() -> argparse.ArgumentParser:
     command = add_command("init", help="write a Snakefile and a config; existing files are kept")
     command.add_argument("directory", type=Path, metavar="DIR")
     command.set_defaults(command=initialise_study)
+
+    command = add_command("compile", help="compile every kernel into the cache, on all cores")
+    command.set_defaults(command=lambda: compile_kernels())  # noqa: PLW0108 (stays lazy)
 
     command = add_command("compare", help="show the settings, verdicts and values that differ")
     command.add_argument("old", type=Path, metavar="OLD", help="a results directory")

@@ -25,7 +25,6 @@ from hermix.mixture.packing import (
 from hermix.mixture.parameters import (
     MixtureParameters,
     get_covariance,
-    validate_mixture,  # noqa: F401
     whiten_points,
 )
 

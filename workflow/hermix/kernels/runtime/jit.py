@@ -1,17 +1,12 @@
-"""The decorators that compile hermix's numerical code, and the key of its cache on disk."""
+"""The decorators that compile hermix's numerical code."""
 
-import contextlib
-import hashlib
-import sys
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any, cast
 
 import numba
-from llvmlite import binding
 
+from hermix.kernels.runtime.cache import KernelCache, compute_cache_digest
 from hermix.kernels.runtime.linking import LinkOnlyCompiler
 
 if numba.config.DISABLE_JIT:
@@ -22,7 +17,6 @@ if numba.config.DISABLE_JIT:
 # Division follows IEEE rather than raising, which keeps branches out of the loops.
 _JIT_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _CALLEE_OPTIONS = _JIT_OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": LinkOnlyCompiler}
-_DIGEST_LENGTH = 12
 
 
 def compile_inline[Function: Callable[..., Any]](function: Function) -> Function:
@@ -68,28 +62,7 @@ def compile_template(template: Callable[..., Any], **functions: Any) -> Callable
 def _compile_cached[Function: Callable[..., Any]](function: Function, *modules: str) -> Function:
     # The name selects the cache file. numba itself detects neither an edit to a function inlined
     # from another file nor a race between compute nodes with different processors.
-    function.__qualname__ += "_" + _compute_cache_digest(modules)
+    function.__qualname__ += "_" + compute_cache_digest(modules)
     compiled = numba.njit(nogil=True, **_JIT_OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):  # With no writable directory, each process compiles.
-        compiled.enable_caching()
+    compiled._cache = KernelCache(function)
     return cast(Function, compiled)
-
-
-@cache
-def _compute_cache_digest(modules: tuple[str, ...]) -> str:
-    """Return a digest of the processor's features and of the source that `modules` import."""
-    visited_modules = {__name__}
-    for module in modules:
-        _collect_imported_modules(module, visited_modules)
-    digest = hashlib.sha256((binding.get_host_cpu_features().flatten()).encode())
-    for module in sorted(visited_modules):
-        digest.update(Path(str(sys.modules[module].__file__)).read_bytes())
-    return digest.hexdigest()[:_DIGEST_LENGTH]
-
-
-def _collect_imported_modules(module: str, visited_modules: set[str]) -> None:
-    visited_modules.add(module)
-    for value in list(vars(sys.modules[module]).values()):
-        name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
-        if str(name).startswith("hermix.") and name not in visited_modules:
-            _collect_imported_modules(name, visited_modules)
