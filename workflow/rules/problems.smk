@@ -86,7 +86,11 @@ rule render_problem_page:
         "results/problems.html",
         list_table_files(
             "problems_summary",
-            *(f"problem_{name}_{table}" for name in problem_plan.names for table in PROBLEM_TABLES),
+            *(
+                f"problem_{name}_{table}"
+                for name in problem_plan.names
+                for table in PROBLEM_TABLES
+            ),
         ),
     localrule: True
     params:
