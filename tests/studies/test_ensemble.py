@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from hermix.problems.radar.policies import POLICIES
+from hermix.seeding import create_rng
 from hermix.settings.ensemble import SAMPLED_KEYS, Ensemble
 from hermix.settings.radar import Scenario
 from hermix.settings.studies import Bootstrap
@@ -20,13 +21,15 @@ from hermix.studies.ensemble.population import (
 from hermix.studies.ensemble.prediction import predict_metrics
 from hermix.studies.ensemble.prior import PRIOR, SCENARIO_SPACE, build_scenario, draw_quantiles
 from hermix.studies.ensemble.proposal import propose_candidates
-from hermix.studies.ensemble.summary import summarise_ensemble
+from hermix.studies.ensemble.summary import compute_weighted_intervals, summarise_ensemble
 from hermix.studies.radar.metrics import compute_trial_metrics
 from hermix.studies.radar.targets import MISFIT_UNITS, TAYLOR_TARGETS
 from hermix.studies.radar.trials import run_trials
 from hermix.tracking.simulation import simulate_trials
 
 SHORT_SCENARIO = Scenario(revisits=6, earliest_turn=1, latest_turn=2, turn_rates=[2, 12])
+# Fewer quadrature nodes make a simulation several times cheaper.
+COARSE_SCENARIO = SHORT_SCENARIO.model_copy(update={"entropy_order": 2, "measurement_order": 2})
 # The toy problem: two standard normal parameters, of which the first is observed with noise.
 TOY_SPACE = ParameterSpace(lambda rng, count: rng.random((count, 2)), lambda points: points)
 TOY_NOISE = 0.2
@@ -171,38 +174,57 @@ def test_acceptance_uses_the_mean_over_all_trial_clusters(metric):
         assert result.misfit.sel(target=metric).item() == pytest.approx(misfit)
 
 
-def predict_hidden_scenario(space, quantiles, cluster_count, settings):
-    """Fit to a scenario's Taylor values. Return the ensemble, and Hermite's uncovered metrics."""
-    hidden = build_scenario(SHORT_SCENARIO, quantiles)
-    targets = compute_policy_means(hidden, "taylor", cluster_count, "hidden")
-    fit = TaylorFit(SHORT_SCENARIO, 0, cluster_count, settings.tolerance, targets)
-    population = run_generations(space, fit.simulate_candidates, settings)
-    predictions = predict_metrics(select_accepted(population), SHORT_SCENARIO, 0, cluster_count)
-    ensemble = summarise_ensemble(population, [predictions], 0, Bootstrap(resamples=100))
-    uncovered = []
-    for name, expected in compute_policy_means(hidden, "hermite", cluster_count, "hidden").items():
-        _, low, high = ensemble.prediction.sel(id=f"hermite_{name}").values
-        if not low <= expected <= high:
-            uncovered.append(name)
-    return ensemble, uncovered
+def simulate_prior_scenarios(scenario_count, taylor_stream, hermite_stream):
+    """Return Taylor's and Hermite's values in misfit units, each of shape (scenarios, 3)."""
+    values = []
+    rng = create_rng(0, taylor_stream)
+    for index, quantiles in enumerate(draw_quantiles(rng, scenario_count)):
+        scenario = build_scenario(COARSE_SCENARIO, quantiles)
+        for policy, stream in (("taylor", taylor_stream), ("hermite", hermite_stream)):
+            means = compute_policy_means(scenario, policy, 16, f"{stream} {index}")
+            values.append([means[name] / unit for name, unit in MISFIT_UNITS.items()])
+    return np.array(values[::2]), np.array(values[1::2])
 
 
 @pytest.mark.long
 def test_intervals_cover_hermite_values_of_scenarios_from_the_prior():
-    """Coverage holds on average over the prior, so up to two of the nine intervals may miss."""
-    settings = Ensemble(tolerance=2, effective_sample_size=30)
-    uncovered = [
-        predict_hidden_scenario(SCENARIO_SPACE, quantiles, 16, settings)[1]
-        for quantiles in SCENARIO_SPACE.draw_quantiles(np.random.default_rng(0), 3)
-    ]
-    print(f"uncovered metrics: {uncovered}")
-    assert sum(map(len, uncovered)) <= 2
+    """Every hidden scenario is fitted to the same candidates, so that hundreds are affordable.
+
+    Over 100 independent scenarios, intervals of 75% coverage reach 85% with probability 0.011.
+    """
+    min_coverage, min_accepted_count, tolerance = 0.85, 30, 2
+    taylor, hermite = simulate_prior_scenarios(600, "fit", "prediction")
+    # As in the paper, both of a hidden scenario's values come from the same trials.
+    hidden_taylor, hidden_hermite = simulate_prior_scenarios(250, "hidden", "hidden")
+    is_accepted = (abs(taylor - hidden_taylor[:, None]) <= tolerance).all(axis=-1)
+    is_fitted = is_accepted.sum(axis=1) >= min_accepted_count
+    coverage = {}
+    for confidence in (0.95, 0.75):
+        _, low, high = np.transpose(
+            [
+                compute_weighted_intervals(hermite, 1.0 * w, confidence)
+                for w in is_accepted[is_fitted]
+            ]
+        )
+        expected = hidden_hermite[is_fitted].T
+        coverage[confidence] = ((low <= expected) & (expected <= high)).mean(axis=1)
+    accepted_count = np.median(is_accepted[is_fitted].sum(axis=1))
+    print(f"{is_fitted.sum()} scenarios, median {accepted_count} accepted; coverage: {coverage}")
+    assert is_fitted.sum() >= 100
+    assert coverage[0.95].min() >= min_coverage > coverage[0.75].min()
 
 
-def test_intervals_cover_hermite_values_of_hidden_scenario():
+def test_sampler_predicts_hermite_values_of_hidden_scenario():
     settings = Ensemble(tolerance=2, effective_sample_size=12, candidates=30, generations=10)
-    ensemble, uncovered = predict_hidden_scenario(REDUCED_SPACE, HIDDEN_QUANTILES, 6, settings)
-    assert not uncovered
+    hidden = build_scenario(SHORT_SCENARIO, HIDDEN_QUANTILES)
+    targets = compute_policy_means(hidden, "taylor", 6, "hidden")
+    fit = TaylorFit(SHORT_SCENARIO, 0, 6, settings.tolerance, targets)
+    population = run_generations(REDUCED_SPACE, fit.simulate_candidates, settings)
+    predictions = predict_metrics(select_accepted(population), SHORT_SCENARIO, 0, 6)
+    ensemble = summarise_ensemble(population, [predictions], 0, Bootstrap(resamples=100))
+    for name, expected in compute_policy_means(hidden, "hermite", 6, "hidden").items():
+        _, low, high = ensemble.prediction.sel(id=f"hermite_{name}").values
+        assert low <= expected <= high, name
     # The fit is informative: the prior gives these lags a probability of 1/3.
     assert ensemble.weight @ (ensemble.parameter_value.sel(parameter="lag") < 0.5) < 1 / 6
     assert_allclose(ensemble.verdict_share.sum("verdict_name"), 1)

@@ -57,7 +57,6 @@ def summarise_ensemble(
     values = np.array([[result.measured.value for result in row] for row in results])
     verdicts = np.array([[str(result.verdict) for result in row] for row in results])
     names = list(map(str, Verdict))
-    probabilities = [0.5, (1 - settings.confidence) / 2, (1 + settings.confidence) / 2]
     histograms = [np.histogram(q, BIN_COUNT, (0, 1), weights=weights)[0] for q in quantiles.T]
     comparable = np.isfinite(values + claims.paper.values)
     percentiles = weights @ np.where(comparable, values <= claims.paper.values, np.nan)
@@ -72,14 +71,14 @@ def summarise_ensemble(
         "verdict": ("scenario id", verdicts, "verdict of this scenario's run"),
         "posterior": (
             "parameter statistic",
-            _compute_weighted_quantiles(parameters, weights, probabilities),
+            compute_weighted_intervals(parameters, weights, settings.confidence),
             "posterior median and interval",
             mixed_units,
         ),
         "posterior_histogram": ("parameter bin", histograms, "posterior mass by prior quantile"),
         "prediction": (
             "id statistic",
-            _compute_weighted_quantiles(values, weights, probabilities),
+            compute_weighted_intervals(values, weights, settings.confidence),
             "predicted median and interval",
             claim_units,
         ),
@@ -136,8 +135,9 @@ def _evaluate_scenarios(
     return results
 
 
-def _compute_weighted_quantiles(values: Array, weights: Array, probabilities: list[float]) -> Array:
-    """Return the quantiles of each column, shape (columns, probabilities); NaN if it has one."""
+def compute_weighted_intervals(values: Array, weights: Array, confidence: float) -> Array:
+    """Return (median, low, high) for each column of `values`; NaN for a column that has NaN."""
+    probabilities = [0.5, (1 - confidence) / 2, (1 + confidence) / 2]
     return np.quantile(values, probabilities, axis=0, weights=weights, method="inverted_cdf").T
 
 
