@@ -6,7 +6,7 @@ The kernels evaluate its function as a polynomial, so one compiled kernel serves
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import Chebyshev
@@ -30,7 +30,7 @@ class DensityRatio(NamedTuple):
     2√δ when p / (p + q) changes by δ, which bounds the effect of omitting a component.
     """
 
-    function: Callable[[Array], Array]
+    function: Callable[[Any], Any]
 
     def evaluate(self, log_p: Array, log_q: Array) -> Array:
         """Return the function at these log-densities."""

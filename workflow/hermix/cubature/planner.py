@@ -107,10 +107,10 @@ def integrate_request(request: Request) -> Estimate:
     size = math.prod(batch_shape)
     pending = np.arange(size)
     if measure.is_divergence:
-        pending = find_unequal_pairs(*request.mixtures, batch_shape=batch_shape)
+        pending = find_unequal_pairs(request.mixtures[0], request.mixtures[1], batch_shape)
     sources = None
     if measure.is_symmetric and size > 1:
-        sources = find_mirrored_pairs(*request.mixtures, batch_shape=batch_shape)
+        sources = find_mirrored_pairs(request.mixtures[0], request.mixtures[1], batch_shape)
         pending = pending[sources[pending] == pending]
     results, methods = _run_candidates(request, pending, size)
     if sources is not None:

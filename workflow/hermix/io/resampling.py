@@ -81,7 +81,7 @@ def resample_observations(rows: Observations, settings: Recording) -> WindowedTr
         )
     )
     is_used = np.cumsum(entries - exits)[:-1] > 0
-    omitted_counts["in no window"] = len(order) - is_used.sum()
+    omitted_counts["in no window"] = len(order) - int(is_used.sum())
     row_count = len(rows.times) + rows.incomplete_count
     omissions = ", ".join(
         f"{count:,} {reason}" for reason, count in omitted_counts.items() if count

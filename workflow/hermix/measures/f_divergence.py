@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from hermix._typing import Array
 from hermix.cubature.componentwise.ratio_terms import build_ratio_integrand
 from hermix.cubature.componentwise.terms import ComponentwiseForm
 from hermix.cubature.density_ratio import DensityRatio
@@ -12,7 +11,7 @@ from hermix.cubature.protocol import Expectation, Measure
 
 
 def define_symmetric_divergence(
-    function: Callable[[Array], Array], *further_forms: Any, **attributes: Any
+    function: Callable[[Any], Any], *further_forms: Any, **attributes: Any
 ) -> Measure:
     """Return the measure ∫ function(u) · (p + q)/2, with u as in `DensityRatio`.
 
@@ -25,5 +24,5 @@ def define_symmetric_divergence(
         Expectation(ratio.evaluate, support_count=2),
         *further_forms,
     )
-    limits = 0.0, float(function(0.0))  # type: ignore[arg-type]
+    limits = 0.0, float(function(0.0))
     return Measure(forms, limits, is_divergence=True, is_symmetric=True, **attributes)

@@ -196,7 +196,8 @@ def estimate_kl_gradient(
             [p.batch_shape, q.batch_shape],
         )
         targets = [broadcast_indices(g, batch_shape) for g in (p, q)]
-        if np.ndim(pair.transform) > 2:  # Scores in different coordinates cannot be summed.
+        # Scores in different coordinates cannot be summed.
+        if pair.transform is not None and pair.transform.ndim > 2:
             pair = MixturePair(p, q, None)
     spans = slice(1, p_layout.end), slice(p_layout.end, q_layout.end)
     outputs = [

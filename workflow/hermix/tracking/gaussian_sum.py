@@ -253,7 +253,8 @@ def _compute_linearisation(
     measurements = evaluate_measurements(sensor, states, sensor_states)
     measurements = np.broadcast_to(measurements, (count, node_count, measurements.shape[-1]))
     origins = evaluate_measurements(sensor, means, sensor_states)
-    residuals = subtract_measurements(sensor, measurements, origins).mT.reshape(-1, node_count)
+    residuals: Array = subtract_measurements(sensor, measurements, origins)
+    residuals = residuals.mT.reshape(-1, node_count)
     # The standard nodes are orthonormal, and orthogonal to a constant.
     basis = np.column_stack([np.ones(node_count), build_standard_nodes(dimension)])
     coefficients = residuals @ (basis / node_count)

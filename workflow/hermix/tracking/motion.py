@@ -42,7 +42,7 @@ class MotionModel:
     def propagate_states(self, states: Array) -> Array:
         """Return the noise-free successors of `states`, shape (..., n)."""
         if not callable(self._transition):
-            return states @ np.transpose(self.matrix)
+            return states @ np.asarray(self.matrix).T
         result = self._transition(states)
         return validate_result("transition", result, (), states.shape)
 

@@ -95,8 +95,8 @@ def plan_rollout(
     if can_point:
         target_count = step.last_detection[0].size
         horizon = min(horizon, target_count * (1 + _count_extra_aims(target_count)))
-    checkpoints = np.ceil(np.linspace(0, horizon, _MAX_CHECKPOINT_COUNT + 1)[1:]).astype(int)
-    checkpoints = sorted({1, *checkpoints} if can_point else {*checkpoints})
+    revisits = np.ceil(np.linspace(0, horizon, _MAX_CHECKPOINT_COUNT + 1)[1:]).astype(int)
+    checkpoints = sorted({1, *revisits} if can_point else {*revisits})
     forecast = Forecast(step, loss, checkpoints, lead_time=lead_time, cost_weight=cost_weight)
     return (_plan_visits if can_point else _plan_legs)(forecast, horizon)
 

@@ -74,7 +74,7 @@ def _sample_prediction(
         )
     )
     rows = np.arange(indices.size).reshape(indices.shape)
-    indices = _select_components(predicted.weights[rows], rng.random(states.shape[1]))
+    indices = _select_components(predicted.weights[rows], rng.random(states.shape[1:2]))
     means, offsets = _transform_normals(
         predicted, rows, indices, rng.standard_normal(states.shape[1:])
     )

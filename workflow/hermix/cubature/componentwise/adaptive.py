@@ -93,7 +93,7 @@ def integrate_to_tolerance(
         evaluation_count = terms.size * (terms.shape[1] + NODE_EVALUATIONS) * node_count
         time_ns = evaluation_count * integrand.evaluation_time_ns / 2
         lattice_design = LatticeDesign(*geometry, float(max_evaluations), max_call_evaluations)
-        arguments = *state, integrals["tolerance"].copy(), lattice_design
+        arguments: tuple[Any, ...] = *state, integrals["tolerance"].copy(), lattice_design
         while any(run_parallel(kernels.integrate_lattice, group_count, time_ns, *arguments)):
             time_ns = max(time_ns, _MAX_CALL_TIME_NS)
     plan = terms, accumulators, integrals, dimension, float(max_evaluations), has_reflections
@@ -117,7 +117,7 @@ def integrate_to_tolerance(
 @lru_cache(maxsize=64)
 def _plan_lattice(
     dimension: int, tol: float, tail_factor: float, has_reflections: bool
-) -> tuple[tuple[float, ...], float]:
+) -> tuple[tuple[float, float, float, float], float]:
     """Return the first four fields of a `LatticeDesign`, and a typical node count."""
     radius = lattice.choose_radius(tol / tail_factor)
     tail_error = tail_factor * lattice.bound_tail_error(radius)

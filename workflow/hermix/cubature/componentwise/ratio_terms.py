@@ -39,6 +39,6 @@ def build_ratio_integrand(
     terms["error"][:, 0] = fit_error if is_within_budget else math.inf
     if is_within_budget:
         time_ns = len(rows) * pair_count * estimate_pair_time_ns(batch)
-        arguments = batch, float(form.function(np.float64(0))), pruned_error / pair_count
+        arguments = batch, float(form.function(0.0)), pruned_error / pair_count
         run_parallel(prepare_ratio_terms, terms.size, time_ns, *arguments)
     return Integrand(batch, RATIO_KERNELS, evaluation_time_ns, tail_factor=_TAIL_FACTOR)

@@ -64,7 +64,7 @@ def estimate_cost(request: Request, form: Form) -> float:
 def integrate(request: Request, form: Form, indices: Array) -> Array:
     """Integrate each index whose lattice takes less time than the fallback."""
     if isinstance(form, Reweighting):
-        rows = get_packed_components(*request.mixtures)
+        rows = get_packed_components(request.mixtures[0])
 
         def integrate_chunk(mixture_indices: Array, probabilities: Array) -> Array:
             return _integrate_rows(request, form, rows[mixture_indices], probabilities)

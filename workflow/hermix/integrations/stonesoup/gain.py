@@ -52,7 +52,7 @@ def _compute_kalman_gain(measurements: Sequence[Measurement]) -> Array:
     information = np.eye(measurements[0].information.shape[-1])
     for measurement in measurements:
         information = information + measurement.information
-    return np.linalg.slogdet(information).logabsdet / 2
+    return np.asarray(np.linalg.slogdet(information).logabsdet / 2)
 
 
 def _compute_particle_gain(measurements: Sequence[Measurement]) -> Array:
