@@ -30,8 +30,12 @@ class _Mixture(NamedTuple):
 
     def reshape(self, shapes: Sequence[Shape]) -> _Mixture:
         """Return the mixture with one new shape for each array."""
-        weights, means, covariances = [self[index].reshape(shapes[index]) for index in range(3)]
-        return _Mixture(weights, means, covariances, self.covariance_type)
+        return _Mixture(
+            self.weights.reshape(shapes[0]),
+            self.means.reshape(shapes[1]),
+            self.covariances.reshape(shapes[2]),
+            self.covariance_type,
+        )
 
 
 class ErrorControlledMeasures:
@@ -125,7 +129,7 @@ class ErrorControlledMeasures:
         """Compute H(p) + KL(p ‖ q), with the arguments and `tol` of `estimate_kl_divergence`."""
         p, q = self._read_mixtures({"p": p, "q": q}, covariance_type)
         budget = tol, max_evaluations, 1 / 2
-        return self._compute_term([p], *budget) + self._integrate([p, q], *budget)
+        return self._compute_term([p], *budget) + self._compute_term([p, q], *budget)
 
     def estimate_js_divergence(
         self,
@@ -139,7 +143,7 @@ class ErrorControlledMeasures:
         """Compute the Jensen–Shannon divergence, with the arguments of `estimate_kl_divergence`."""
         p, q = self._read_mixtures({"p": p, "q": q}, covariance_type)
         budget = tol, max_evaluations, 1 / 2
-        mean_entropy = (self._compute_term([p], *budget) + self._integrate([q], *budget)) / 2
+        mean_entropy = (self._compute_term([p], *budget) + self._compute_term([q], *budget)) / 2
         combined = _combine_mixtures(self._framework, p, q)
         return self._clip_negative(self._compute_term([combined], *budget) - mean_entropy)
 
@@ -238,7 +242,7 @@ class ErrorControlledMeasures:
         )
         mixtures = []
         for index, (argument, name) in enumerate(zip(arguments.values(), types, strict=True)):
-            g = _Mixture(*arrays[3 * index :][:3], name)
+            g = _Mixture(arrays[3 * index], arrays[3 * index + 1], arrays[3 * index + 2], name)
             if not isinstance(argument, tuple | list):
                 is_diagonal = g.means.ndim == g.covariances.ndim
                 g = _Mixture(

@@ -85,8 +85,9 @@ class LibraryCall(NamedTuple):
                 hermix.estimate_entropy_gradient if is_entropy else hermix.estimate_kl_gradient
             )
         budget = {} if self.max_evaluations is None else {"max_evaluations": self.max_evaluations}
+        is_met: Any = np.True_
         try:
-            estimate, is_met = function(*mixtures, tol=self.tol, **budget), np.True_
+            estimate = function(*mixtures, tol=self.tol, **budget)
         except hermix.ToleranceError as error:
             if can_raise:
                 raise

@@ -199,7 +199,7 @@ def _compute_log_ratios(table: _Table, models: _Models, fitted_cells: Array) -> 
     blocks = [list(axes), list(axes[: table.x_column_count]), list(axes[table.x_column_count :])]
     mixtures: list[Any] = [model and hermix.GaussianMixture.from_sklearn(model) for model in models]
     indices = [index for index, model in enumerate(models) if model]
-    pooled = (
+    pooled: Any = (
         hermix.combine_mixtures([mixtures[i] for i in indices], counts[indices])
         if indices
         else None
