@@ -119,6 +119,6 @@ def _time_trajectory_file(runner: BenchmarkRunner) -> TimingResult:
         return runner.compare_timings(
             "trajectory file",
             f"{row_count} rows",
-            lambda: read_recording(path, columns=["x", "y"]).sample_states(runner.rng)[:, 0],
+            lambda: read_recording(path, columns=["x", "y"]).sample_states(runner.rng),
             {"numpy.genfromtxt": lambda: np.genfromtxt(path, delimiter=",", skip_header=1)[:, 1:]},
         )
