@@ -41,4 +41,4 @@ lazy from hermix.surrogates.polynomial import Minimum
 lazy from hermix.surrogates.taylor import TaylorSurrogate
 
 __all__ = [name for name in dir() if not name.startswith("_")]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
