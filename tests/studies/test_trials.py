@@ -123,5 +123,5 @@ def test_tasks_survive_pickling(monkeypatch):
         return [pickle.loads(pickle.dumps(function))(pickle.loads(pickle.dumps(t))) for t in tasks]
 
     expected = run_short_trials()
-    monkeypatch.setattr("hermix.studies.radar.trials.map_parallel", map_pickled)
+    monkeypatch.setattr("hermix.studies.runner.map_parallel", map_pickled)
     xr.testing.assert_identical(run_short_trials(), expected)

@@ -4,12 +4,14 @@ HDF5 is not thread-safe, so call these functions from the main thread.
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import netCDF4
 import xarray as xr
 
 from hermix import __version__
@@ -19,6 +21,7 @@ FORMAT_VERSION = 1
 
 # UDUNITS, which CF follows, lacks these. Files store units = "1", and the name as `unit_name`.
 _DIMENSIONLESS_UNITS = ("nat", "beam width", "dB")
+_CALENDAR_UNITS = re.compile(r"\s*\w*(month|year|yr)s? since", re.IGNORECASE)
 
 
 def write_result(path: StrPath, dataset: xr.Dataset, settings: Mapping[str, Any]) -> None:
@@ -70,10 +73,19 @@ def _convert_read_errors(path: StrPath) -> Iterator[None]:
 def open_netcdf(path: StrPath) -> xr.Dataset:
     """Open any netCDF file lazily. If hermix wrote it, check its `format_version`.
 
-    Times stay numbers with their CF units, since no date type holds months or years.
+    Times become dates, unless they count months or years, which have no fixed length.
     """
     with _convert_read_errors(path):
-        dataset = xr.open_dataset(Path(path), engine="netcdf4", decode_times=False)
+        with netCDF4.Dataset(path) as file:
+            decode_times = {
+                name: False
+                for variable in file.variables.values()
+                if _CALENDAR_UNITS.match(str(getattr(variable, "units", "")))
+                for name in (variable.name, getattr(variable, "bounds", ""))
+            }
+        dataset = xr.open_dataset(
+            Path(path), engine="netcdf4", decode_times=decode_times or True, decode_timedelta=False
+        )
     # Other programs use the attribute name format_version for their own formats.
     version = dataset.attrs.get("format_version", 0) if "hermix_version" in dataset.attrs else 0
     if isinstance(version, Real) and version <= FORMAT_VERSION:
