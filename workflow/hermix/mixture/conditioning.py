@@ -13,7 +13,9 @@ _MIN_ACCURATE_LOG_WEIGHT = -1e4  # Below this, rounding changes a weight by more
 
 
 @ignore_underflow
-def compute_marginal[Mixture: MixtureParameters](g: Mixture, coordinates: Sequence[int]) -> Mixture:
+def compute_marginal[Mixture: MixtureParameters](
+    self: Mixture, coordinates: Sequence[int]
+) -> Mixture:
     """Return the marginal distribution of some coordinates.
 
     Parameters
@@ -37,9 +39,9 @@ def compute_marginal[Mixture: MixtureParameters](g: Mixture, coordinates: Sequen
     >>> GaussianMixture([1], [[5, 7]], [np.eye(2)]).marginal([1]).means
     array([[7.]])
     """
-    axes = validate_coordinates(coordinates, g.dimension)
-    covariance = get_covariance(g).select_coordinates(axes)
-    return build_mixture(type(g), g.weights, g.means.take(axes, axis=-1), covariance)
+    axes = validate_coordinates(coordinates, self.dimension)
+    covariance = get_covariance(self).select_coordinates(axes)
+    return build_mixture(type(self), self.weights, self.means.take(axes, axis=-1), covariance)
 
 
 @np.errstate(all="ignore")  # Zero weights have no logarithm, and distant values overflow.
