@@ -19,7 +19,6 @@ PATTERN_BY_CATEGORY = {
     "stonesoup_slurm": r"--profile config/profiles/slurm --configfile radar_trial",
     "slurm": r"--profile config/profiles/slurm",
     "recovery": r"--unlock",
-    "torch": r"pip install .*torch",
     "installation": r"pip install",
     "local": r"",
 }

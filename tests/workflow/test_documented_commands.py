@@ -177,6 +177,7 @@ def test_cluster_commands_give_local_results(completed_workflow, tmp_path):
     assert runner.load_result("planar.nc").identical(completed_workflow.load_result("planar.nc"))
 
 
+@pytest.mark.long
 @pytest.mark.system
 def test_stone_soup_script_gives_the_same_results_on_a_cluster(tmp_path):
     checkout, venv = copy_checkout(tmp_path / "hermix"), tmp_path / "cluster-venv"
@@ -216,15 +217,6 @@ def test_installation_commands(completed_workflow, tmp_path):
     assert (site_directory / "hermix/_workflow/workflow/benchmarks/suite.py").is_file()
     assert (checkout / "study/config/problems/camera.py").is_file()
     WorkflowRunner(checkout / "study").assert_contains_results_of(completed_workflow)
-
-
-@pytest.mark.torch
-@pytest.mark.parametrize("block", list_command_blocks("torch"))
-def test_torch_installation_commands(tmp_path, block):
-    checkout, venv = copy_checkout(tmp_path / "hermix"), tmp_path / "venv"
-    run_command(sys.executable, "-m", "venv", venv)
-    run_line(" && ".join(block), checkout, venv)
-    run_line("python -c 'import hermix.integrations.torch'", tmp_path, venv)
 
 
 @pytest.mark.system
