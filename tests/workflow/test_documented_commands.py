@@ -30,7 +30,7 @@ from workflow_runner import (
 )
 
 SLOW_TARGET = re.compile(
-    r"\bsnakemake\b.*\s(speed|extended|calibrate|\S*search_and_track.yaml)(?=\s|$)"
+    r"\bsnakemake\b.*\s(speed|extended|calibrate|radar_trial.yaml|\S*search_and_track.yaml)(?=\s|$)"
 )
 NEEDS_NO_CORES = r"--(cores|profile|dry-run|summary|dag|rulegraph|unlock|report|lint|list)| -[cn]"
 SYSTEM_PATH = f"{Path(sys.base_prefix) / 'bin'}:/usr/sbin:/usr/bin:/sbin:/bin"
