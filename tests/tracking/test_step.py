@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hermix
 from hermix.tracking import EntropyChange, GaussianSumTracker, SensorModel, simulate_trials
+from hermix.tracking.objectives import PosteriorEntropy
 from hermix.tracking.policies import list_candidates, minimise_entropy, plan_two_steps
 from hermix.tracking.regret import compute_regret
 from hermix.tracking.simulation import iterate_revisits
@@ -39,19 +40,27 @@ def test_entropy_change_matches_error_controlled_gain(dimension):
     assert_allclose(actual, expected, atol=0.05)
 
 
-def test_objective_sums_targets_and_adds_cost():
+@pytest.mark.parametrize(
+    ("objective", "rtol"),
+    # A fixed rule adds exactly. The gain samples all targets to one error, and is specified to 5%.
+    [(PosteriorEntropy(), 1e-7), (EntropyChange(), 0.05)],
+)
+def test_objective_sums_targets_and_adds_cost(objective, rtol):
     class CostlySensor(BeamSensor):
         def compute_cost(self, sensor_states):
             return 2 * sensor_states[..., 0]
 
-    step = create_first_step(create_problem(4, 2, sensor=CostlySensor()))
+    costly_step, free_step = (
+        create_first_step(create_problem(4, 2, sensor=sensor)).replace_objective(objective)
+        for sensor in (CostlySensor(), BeamSensor())
+    )
     actions = np.tile([[0.5], [-1.0]], (3, 1, 1))
     parts = [
-        EntropyChange().evaluate_actions(BeamSensor(), step.belief[:, i], actions) for i in range(4)
+        objective.evaluate_actions(BeamSensor(), free_step.belief[:, i], actions) for i in range(4)
     ]
-    without_cost = create_first_step(create_problem(4, 2)).objective(actions)
-    assert_allclose(step.objective(actions), without_cost + 2 * actions[..., 0])
-    assert_allclose(without_cost, sum(parts), rtol=0.05)  # The targets share one allowed error.
+    without_cost = free_step.objective(actions)
+    assert_allclose(costly_step.objective(actions), without_cost + 2 * actions[..., 0])
+    assert_allclose(without_cost, sum(parts), rtol=rtol)
 
 
 def test_nested_evaluations_are_counted():

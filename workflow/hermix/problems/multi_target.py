@@ -85,7 +85,7 @@ class DwellRadar(SensorModel):
         exponents = (ranges - beams[..., 0]) ** 2 * (-0.5 / BEAM_WIDTHS[0] ** 2)
         exponents -= (np.arctan2(y, x) - beams[..., 1]) ** 2 * (0.5 / BEAM_WIDTHS[1] ** 2)
         # The limit avoids subnormal numbers, which are many times slower.
-        snr = compute_snr(ranges, 1.0) * beams[..., 2] * np.exp(np.maximum(exponents, -60))
+        snr = compute_snr(ranges, 1.0) * beams[..., 2] * np.exp(np.clip(exponents, -60, 0))
         return np.exp(math.log(FALSE_ALARM_PROBABILITY) / (1 + snr)).astype(float)
 
     def compute_cost(self, sensor_states: Array) -> Array:

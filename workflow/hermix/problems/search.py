@@ -77,10 +77,11 @@ class SearchSensor(SensorModel):
 
     def compute_detection_probability(self, states: Array, sensor_states: Array) -> Array:
         """Return the peak probability times the footprint's gain."""
-        x, y = (states[..., axis] - sensor_states[..., axis] for axis in range(2))
-        exponents = (x * x + y * y) * (-0.5 / BEAM_WIDTH**2)
+        exponents = (states[..., 0] - sensor_states[..., 0]) ** 2
+        exponents += (states[..., 1] - sensor_states[..., 1]) ** 2
+        exponents *= -0.5 / BEAM_WIDTH**2
         # The limit avoids subnormal numbers, which are many times slower.
-        return PEAK_DETECTION_PROBABILITY * np.exp(np.maximum(exponents, -60))
+        return PEAK_DETECTION_PROBABILITY * np.exp(np.clip(exponents, -60, 0))
 
     def compute_false_alarm_bounds(self, sensor_states: Array) -> tuple[Array, Array]:
         """Return a square about the footprint's centre."""

@@ -69,6 +69,7 @@ class PowerSensor(SensorModel):
     def measure(self, states: Array, sensor_states: Array) -> Array:
         """Return the power, relative to that at 1 m: the path loss plus the obstacles' loss."""
         # Single precision is faster, and its error of 0.01 dB at most is far below the noise.
+        # np.clip is faster than np.maximum with a scalar.
         aircraft = sensor_states.astype(np.float32)
         x, y = (states[..., axis].astype(np.float32) - aircraft[..., axis] for axis in range(2))
         squared_distances = x * x + y * y
@@ -81,10 +82,10 @@ class PowerSensor(SensorModel):
             # The ground track's line is inside the disc from midpoint - half_chord to the sum.
             midpoints = x * offset_x + y * offset_y
             squared_tangents = offset_x**2 + offset_y**2 - radius**2
-            half_chords = np.sqrt(np.maximum(midpoints * midpoints - squared_tangents, 0))
+            half_chords = np.sqrt(np.clip(midpoints * midpoints - squared_tangents, 0, np.inf))
             lengths = np.minimum(midpoints + half_chords, distances)
-            lengths -= np.maximum(midpoints - half_chords, 0)
-            losses += ATTENUATION * np.maximum(lengths, 0)
+            lengths -= np.clip(midpoints - half_chords, 0, np.inf)
+            losses += ATTENUATION * np.clip(lengths, 0, np.inf)
         return np.negative(losses, dtype=float)[..., None]
 
     def compute_noise_covariance(self, states: Array, sensor_states: Array) -> Array:

@@ -30,10 +30,7 @@ from hermix.tracking.measurement import (
     subtract_measurements,
 )
 from hermix.tracking.motion import MotionModel, Transition
-from hermix.tracking.nodes import (
-    build_standard_nodes,
-    compute_component_nodes,
-)
+from hermix.tracking.nodes import build_affine_basis, compute_component_nodes
 from hermix.tracking.protocols import SensorModel, Tracker
 
 _LOG_ZERO = -1e300  # Finite, so that the difference of two is 0.
@@ -255,10 +252,9 @@ def _compute_linearisation(
     origins = evaluate_measurements(sensor, means, sensor_states)
     residuals: Array = subtract_measurements(sensor, measurements, origins)
     residuals = residuals.mT.reshape(-1, node_count)
-    # The standard nodes are orthonormal, and orthogonal to a constant.
-    basis = np.column_stack([np.ones(node_count), build_standard_nodes(dimension)])
-    coefficients = residuals @ (basis / node_count)
-    residuals -= coefficients @ basis.T
+    basis = build_affine_basis(dimension)
+    coefficients = residuals @ (basis.T / node_count)
+    residuals -= coefficients @ basis
     residuals = residuals.reshape(count, -1, node_count)
     coefficients = coefficients.reshape(count, -1, 1 + dimension)
     noises = evaluate_noise_covariances(sensor, means, sensor_states, origins.shape[-1])[:, 0]

@@ -148,10 +148,10 @@ def compute_mean_detection(
     sensor: SensorModel, belief: GaussianMixture, sensor_states: Array
 ) -> Array:
     """Average the detection probability over each component, giving (tracks, actions, K)."""
-    nodes = compute_component_nodes(belief.means, belief.cholesky)[:, None]
     averages = np.empty((*sensor_states.shape[:2], belief.n_components))
     for chunk in iterate_chunks(belief, sensor_states):
-        arguments = nodes[chunk], sensor_states[chunk, :, None, None]
+        nodes = compute_component_nodes(belief.means[chunk], belief.cholesky[chunk])
+        arguments = nodes[:, None], sensor_states[chunk, :, None, None]
         averages[chunk] = evaluate_detection_probabilities(sensor, *arguments).mean(axis=-1)
     return averages
 

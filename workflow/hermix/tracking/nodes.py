@@ -26,14 +26,21 @@ def build_standard_nodes(dimension: int) -> Array:
     return np.concatenate([points, -points])
 
 
+@cache
+def build_affine_basis(dimension: int) -> Array:
+    """Return a row of ones above the transposed standard nodes. The rows are orthogonal."""
+    nodes = build_standard_nodes(dimension)
+    return np.vstack([np.ones(len(nodes)), nodes.T])
+
+
 def compute_component_nodes(means: Array, factors: Array) -> Array:
     """Map the standard nodes to Gaussians with Cholesky `factors`, giving shape (..., nodes, n).
 
     The node axis is contiguous in memory, which makes a model's elementwise arithmetic fast.
     """
-    nodes = build_standard_nodes(dimension := means.shape[-1])
-    offsets = (factors.reshape(-1, dimension) @ nodes.T).reshape(*means.shape, len(nodes))
-    return (means[..., None] + offsets).mT
+    basis = build_affine_basis(dimension := means.shape[-1])
+    coefficients = np.concatenate([means[..., None], factors], axis=-1).reshape(-1, 1 + dimension)
+    return (coefficients @ basis).reshape(*means.shape, basis.shape[1]).mT
 
 
 def compute_weighted_moments(probabilities: Array, points: Array) -> tuple[Array, Array, Array]:
