@@ -21,6 +21,8 @@ _CHUNK_ELEMENTS = 2**22
 
 def count_actions(request: Request) -> tuple[int, int]:
     """Return the number of actions of each mixture, and the number in one block."""
+    if request.batch_shape == request.mixtures[0].batch_shape:
+        return 1, 1
     mixture_count = math.prod(request.mixtures[0].batch_shape)
     action_count = max(math.prod(request.batch_shape) // max(mixture_count, 1), 1)
     return action_count, -(-action_count // -(-action_count // MAX_BLOCK_SIZE))

@@ -88,7 +88,7 @@ def check_tolerance[Result: Estimate](
 ) -> Result:
     """Return `estimate`, or raise ToleranceError if any of its errors exceeds `tolerance`."""
     is_met = np.asarray(estimate.error <= tolerance)
-    if np.count_nonzero(is_met) < is_met.size:
+    if not (is_met.all() if is_met.ndim else is_met):
         index = np.unravel_index(is_met.argmin(), is_met.shape)
         value, error = estimate.value[index], estimate.error[index]
         cause = f"the best estimate is {value:.10g} ± {error:.2g} (see .estimate)"

@@ -23,6 +23,7 @@ from hermix.mixture.parameters import build_mixture, get_covariance
 
 _CONVOLUTION_TIME_NS = 4e5  # The fixed cost of `_compute_tied_product`.
 _MAX_SIMD_DIMENSION = 48
+_FIRST_PAIR = np.zeros((2, 1), int)
 
 
 def compute_cauchy_schwarz_divergence(p: GaussianMixture, q: GaussianMixture) -> Array:
@@ -52,7 +53,7 @@ def compute_cauchy_schwarz_divergence(p: GaussianMixture, q: GaussianMixture) ->
 
     def combine_products(mantissas: Array, exponents: Array) -> Array:
         log_ratios = np.log(mantissas[:2] / mantissas[2]) + (exponents[:2] - exponents[2])
-        return np.maximum(log_ratios.mean(axis=0), 0)
+        return np.maximum((log_ratios[0] + log_ratios[1]) / 2, 0.0)
 
     return _compute_distance(p, q, combine_products)
 
@@ -102,7 +103,13 @@ def _compute_distance(
     values = np.zeros(math.prod(batch_shape))
     if not values.size:
         return values.reshape(batch_shape)
-    sources, pairs = find_mirrored_pairs(p, q, batch_shape), find_unequal_pairs(p, q, batch_shape)
+    pairs = find_unequal_pairs(p, q, batch_shape)
+    if values.size == 1:  # The indexing below would take most of the time.
+        if len(pairs):
+            products = [_compute_products(a, b, _FIRST_PAIR) for a, b in ((p, p), (q, q), (p, q))]
+            values = combine_products(*np.array(products).swapaxes(0, 1))
+        return values.reshape(batch_shape)[()]
+    sources = find_mirrored_pairs(p, q, batch_shape)
     pairs = pairs[sources[pairs] == pairs]
     indices = np.array([broadcast_indices(g, batch_shape)[pairs] for g in (p, q)])
     squares = [

@@ -20,14 +20,13 @@ from hermix.cubature.planner import (
 from hermix.cubature.protocol import Expectation, Measure, Request
 from hermix.mixture.gaussian_mixture import GaussianMixture
 
-ENTROPY = Measure(
-    forms=(
-        ComponentwiseForm(build_entropy_integrand, neighbour_fraction=0.5),
-        Expectation(operator.neg),
-        WholeEntropy(),
-    ),
-    log_determinant_coefficient=1,
+_GENERAL_FORMS = (
+    ComponentwiseForm(build_entropy_integrand, neighbour_fraction=0.5),
+    Expectation(operator.neg),
 )
+ENTROPY = Measure((*_GENERAL_FORMS, WholeEntropy()), log_determinant_coefficient=1)
+# A whole lattice states its best case and may then refuse, so its time predicts nothing.
+_GENERAL_ENTROPY = Measure(_GENERAL_FORMS)
 
 
 def entropy(
@@ -73,7 +72,9 @@ def integrate_entropy(g: GaussianMixture, tol: float, max_evaluations: float) ->
 
 def estimate_entropy_cost(g: GaussianMixture, tol: float) -> float:
     """Return the planner's time in nanoseconds for the entropy of one mixture like `g`."""
-    return estimate_request_cost(Request(ENTROPY, (g,), g.batch_shape, tol, MAX_EVALUATIONS))
+    return estimate_request_cost(
+        Request(_GENERAL_ENTROPY, (g,), g.batch_shape, tol, MAX_EVALUATIONS)
+    )
 
 
 def build_entropy_summand(coefficient: Array | float, g: GaussianMixture) -> Summand:

@@ -19,7 +19,7 @@ def define_symmetric_divergence(
     """
     ratio = DensityRatio(function)
     forms = (
-        ComponentwiseForm(partial(build_ratio_integrand, ratio), support_count=2),
+        ComponentwiseForm(partial(build_ratio_integrand, ratio), support_count=2, node_ratio=3),
         ratio,
         Expectation(ratio.evaluate, support_count=2),
         *further_forms,

@@ -11,6 +11,7 @@ from hermix.cubature.componentwise.integrands import (
 )
 from hermix.cubature.componentwise.terms import ComponentwiseForm
 from hermix.cubature.estimate import Estimate, check_tolerance
+from hermix.cubature.lattice.batched import WholeDivergence
 from hermix.cubature.planner import (
     MAX_EVALUATIONS,
     create_request,
@@ -23,8 +24,11 @@ from hermix.mixture.gaussian_mixture import GaussianMixture
 
 KL_DIVERGENCE = Measure(
     forms=(
-        ComponentwiseForm(build_divergence_integrand, integrate=integrate_to_relative_tolerance),
+        ComponentwiseForm(
+            build_divergence_integrand, node_ratio=5, integrate=integrate_to_relative_tolerance
+        ),
         Expectation(operator.sub, is_linear=True),
+        WholeDivergence(),
     ),
     limits=(0.0, math.inf),
     compute_tolerance=lambda tol, values: tol * np.fmax(1.0, values),

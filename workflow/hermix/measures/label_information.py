@@ -1,7 +1,5 @@
 """The mutual information between a sample and the label of its component."""
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import entr
@@ -9,10 +7,11 @@ from scipy.special import entr
 from hermix._typing import Array
 from hermix.cubature.estimate import Estimate, check_tolerance
 from hermix.cubature.planner import MAX_EVALUATIONS, validate_budget
+from hermix.kernels.gaussian.layout import LOG_PEAK
 from hermix.measures.entropy import integrate_entropy
 from hermix.mixture.combination import select_components
 from hermix.mixture.gaussian_mixture import GaussianMixture
-from hermix.mixture.packing import whiten_tied
+from hermix.mixture.packing import get_packed_components, whiten_tied
 from hermix.mixture.parameters import validate_mixture
 
 _MIXTURE_FRACTION = 0.7  # Of the tolerance. The entropies of the classes are cheaper.
@@ -74,23 +73,31 @@ def estimate_label_information(
     total = integrate_entropy(g, total_tol, max_evaluations / 2)
     g, log_determinants = whiten_tied(g)  # So that the classes need no matrix each.
     value, error, count = total.value - log_determinants, total.error, total.evaluation_count
-    label_entropy = np.zeros(g.batch_shape)
+    label_entropy: Array | float = 0.0
     for indices in classes:
         weights = g.weights[..., indices]
         probabilities = weights.sum(axis=-1)
+        class_entropy = entr(probabilities).sum(axis=-1)
+        label_entropy = label_entropy + class_entropy
+        if indices.shape[1] == 1:  # H(N) = d/2 + log w - log-peak.
+            log_peaks = get_packed_components(g)[..., LOG_PEAK].reshape(g.weights.shape)
+            entropies = g.dimension / 2 - log_peaks[..., indices[:, 0]]
+            value = value + class_entropy - np.vecdot(probabilities, entropies)
+            continue
         budget = max_evaluations / 2 * indices.shape[1] / g.n_components
         within = integrate_entropy(select_components(g, indices, weights), tol - total_tol, budget)
         value = value - np.vecdot(probabilities, within.value)
         error = error + np.vecdot(probabilities, within.error)
         count = count + within.evaluation_count.sum(axis=-1)
-        label_entropy += entr(probabilities).sum(axis=-1)
-    value = np.clip(value, 0, np.maximum(label_entropy, 0))
-    return check_tolerance(replace(total, value=value, error=error, evaluation_count=count), tol)
+    value = np.maximum(np.minimum(value, label_entropy), 0.0)
+    return check_tolerance(Estimate(value, error, method=total.method, evaluation_count=count), tol)
 
 
 def _group_components(labels: ArrayLike | None, component_count: int) -> list[Array]:
     """Return component indices of shape (classes, size) for each class size, in increasing size."""
-    array = np.arange(component_count) if labels is None else np.asarray(labels)
+    if labels is None:
+        return [np.arange(component_count)[:, None]]
+    array = np.asarray(labels)
     if array.shape != (component_count,):
         raise ValueError(f"labels must have shape ({component_count},), not {array.shape}")
     try:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,11 +34,10 @@ _MAX_LATTICE_DIMENSION, _LATTICE_SHARE = 3, 1 / 8
 
 
 class _Marginal(NamedTuple):
-    """A mixture's marginal on `axes`, and the sign of its entropy in the sum."""
+    """The sorted axes of a marginal, and the sign of its entropy in the sum."""
 
     sign: int
-    axes: list[int]
-    mixture: GaussianMixture
+    axes: tuple[int, ...]
 
 
 def mutual_information(
@@ -108,25 +108,35 @@ def mutual_information(
     blocks = [(1, first + condition), (1, second + condition), (-1, every)]
     blocks += [(-1, condition)] if condition else []
     used_axes = sorted(every)
+    marginals = tuple(
+        _Marginal(sign, tuple(map(used_axes.index, sorted(axes)))) for sign, axes in blocks
+    )
     joint = _select_axes(g, used_axes)
-    indexed = [(sign, [used_axes.index(axis) for axis in sorted(axes)]) for sign, axes in blocks]
-    marginals = [_Marginal(sign, axes, _select_axes(joint, axes)) for sign, axes in indexed]
-    forms = _separate_entropies(marginals), _sample_jointly(marginals)
-    return estimate_measure(Measure(forms, (0.0, math.inf)), (joint,), tol, max_evaluations)
+    return estimate_measure(_define_measure(marginals), (joint,), tol, max_evaluations)
 
 
-def _select_axes(g: GaussianMixture, sorted_axes: list[int]) -> GaussianMixture:
+@lru_cache(maxsize=256)  # So that repeated calls share the measure's plans.
+def _define_measure(marginals: tuple[_Marginal, ...]) -> Measure:
+    return Measure((_separate_entropies(marginals), _sample_jointly(marginals)), (0.0, math.inf))
+
+
+def _select_axes(g: GaussianMixture, sorted_axes: Sequence[int]) -> GaussianMixture:
     return g if len(sorted_axes) == g.dimension else g.marginal(sorted_axes)
+
+
+def _build_summands(g: GaussianMixture, marginals: Sequence[_Marginal]) -> list[Summand]:
+    return [build_entropy_summand(sign, _select_axes(g, axes)) for sign, axes in marginals]
 
 
 def _separate_entropies(marginals: Sequence[_Marginal]) -> LinearCombination:
     """Return the form with one entropy for each marginal."""
 
-    def build_groups(_: Request, select: Callable[[Any], Any]) -> SummandGroups:
-        return [[build_entropy_summand(sign, select(g))] for sign, _, g in marginals]
+    def build_groups(request: Request, select: Callable[[Any], Any]) -> SummandGroups:
+        return [[summand] for summand in _build_summands(select(*request.mixtures), marginals)]
 
     def estimate_cost(request: Request) -> float:
-        return sum(estimate_entropy_cost(g, request.tol / len(marginals)) for *_, g in marginals)
+        (g,), tol = request.mixtures, request.tol / len(marginals)
+        return sum(estimate_entropy_cost(_select_axes(g, axes), tol) for _, axes in marginals)
 
     return LinearCombination(build_groups, estimate_cost)
 
@@ -139,7 +149,8 @@ def _sample_jointly(marginals: Sequence[_Marginal]) -> LinearCombination:
     def combine_logarithms(*log_densities: Array) -> Array:
         return np.tensordot([-m.sign for m in sampled], log_densities, axes=1)
 
-    measure = Measure((Expectation(combine_logarithms, coordinates=[m.axes for m in sampled]),))
+    coordinates = [list(m.axes) for m in sampled]
+    measure = Measure((Expectation(combine_logarithms, coordinates=coordinates),))
 
     def build_groups(request: Request, select: Callable[[Any], Any]) -> SummandGroups:
         g = select(*request.mixtures)
@@ -148,10 +159,9 @@ def _sample_jointly(marginals: Sequence[_Marginal]) -> LinearCombination:
             budget = request.max_evaluations  # It applies to each density.
             return integrate_request(Request(measure, (g,), g.batch_shape, tol, budget))
 
-        summands = [build_entropy_summand(m.sign, select(m.mixture)) for m in others]
         return [
             [Summand(1, integrate_sampled, 1)],
-            *([s._replace(share=_LATTICE_SHARE)] for s in summands),
+            *([s._replace(share=_LATTICE_SHARE)] for s in _build_summands(g, others)),
         ]
 
     def estimate_cost(request: Request) -> float:

@@ -81,7 +81,8 @@ def condition_on[Mixture: MixtureParameters](
     if points.shape[-1] != count:
         raise ValueError(f"values must have shape (..., {count}), not {points.shape}")
     broadcast_batch_shapes(g=g.batch_shape, values=points.shape[:-1])
-    ordered = get_covariance(compute_marginal(g, observed + others))
+    is_ordered = observed == list(range(count))
+    ordered = get_covariance(g if is_ordered else compute_marginal(g, observed + others))
     whiten, deviations, gains, covariance = ordered.condition_on_leading(count)
     log_priors = np.log(g.weights) - np.log(deviations).sum(axis=-1)
     observed_means, means = g.means[..., observed], g.means[..., others]
@@ -100,7 +101,7 @@ def condition_on[Mixture: MixtureParameters](
         log_ratios = -np.vecdot(differences, whitened + best_whitened) / 2
         log_weights = np.where(np.isfinite(log_weights), log_priors + log_ratios, -np.inf)
         log_maximum = log_weights.max(axis=-1, keepdims=True)
-    means = means if gains is None else means + np.matvec(gains, whitened)
+    means = means if gains is None else means + np.einsum("...ij,...j", gains, whitened)
     return build_mixture(type(g), np.exp(log_weights - log_maximum), means, covariance)
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, ClassVar, NamedTuple, override
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from hermix._typing import Array, Shape
 from hermix._validation import broadcast_shapes
 from hermix.kernels.gaussian.packing import PackedMixtures, pack_covariances, pack_factors
-from hermix.mixture.factors import compute_factor_entries, invert_factors
+from hermix.mixture.factors import compute_factor_entries, solve_triangular
 
 # Of a correlation matrix. Above it, forming F Fᵀ changes its log-determinant by under 1e-9.
 _MIN_PRODUCT_EIGENVALUE = 1e-6
@@ -166,9 +166,8 @@ class FullCovariance(Covariance):
     @override
     def condition_on_leading(self, count: int) -> Conditional:
         observed, others = self.factors[..., :count, :count], self.factors[..., count:, count:]
-        inverses = invert_factors(observed)
         return Conditional(
-            lambda residuals: np.matvec(inverses, residuals),
+            partial(solve_triangular, observed),
             observed.diagonal(axis1=-2, axis2=-1),
             self.factors[..., count:, :count],
             self._build_dense(others @ others.mT, lambda: others),

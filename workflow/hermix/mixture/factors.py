@@ -36,3 +36,12 @@ def invert_factors(factors: Array) -> Array:
         run_interruptibly(np.linalg.inv, factors.size * factors.shape[-1], factors / scales)
         / scales.mT
     )
+
+
+def solve_triangular(factors: Array, vectors: Array) -> Array:
+    """Return S⁻¹v for Cholesky factors S. Each step of the substitution covers the whole batch."""
+    solution = vectors / factors.diagonal(axis1=-2, axis2=-1)
+    for i in range(1, vectors.shape[-1]):
+        known = np.einsum("...j,...j", factors[..., i, :i], solution[..., :i])
+        solution[..., i] = (vectors[..., i] - known) / factors[..., i, i]
+    return solution

@@ -76,8 +76,9 @@ def broadcast_parameters(
     weights = validate_real_array("weights", weights)
     means = validate_real_array("means", means)
     covariances = validate_real_array("covariances", covariances)
-    shapes = _complete_shapes(weights.shape, means.shape, covariances.shape, structure)
-    means, covariances = means.reshape(shapes[0]), covariances.reshape(shapes[1])
+    if not _has_valid_shapes(weights.shape, means.shape, covariances.shape, structure):
+        shapes = _complete_shapes(weights.shape, means.shape, covariances.shape, structure)
+        means, covariances = means.reshape(shapes[0]), covariances.reshape(shapes[1])
     validate_dimension(*means.shape[-2:])
     core_ndim = len(structure.core_axes)
     if weights.ndim == 1 and means.ndim == 2 and covariances.ndim == core_ndim:
@@ -123,7 +124,7 @@ def _complete_shapes(
 def _has_valid_shapes(
     weights: Shape, means: Shape, covariances: Shape, structure: type[Covariance]
 ) -> bool:
-    if len(means) < 2 or weights[-1:] != means[-2:-1]:
+    if len(means) < 2 or weights[-1:] != means[-2:-1] or not weights[-1]:
         return False
     core_shape = structure.get_core_shape(*means[-2:])
     return covariances[-len(core_shape) :] == core_shape

@@ -147,9 +147,8 @@ def _allocate_accumulators(integrand: Integrand) -> tuple[Accumulators, Array]:
     """Return zeroed accumulators, and the sums of each lane: (mixtures, groups, outputs, lanes)."""
     terms, output_count = integrand.batch.terms, integrand.output_count
     shape = terms.shape if output_count == 1 else (len(terms), 1)
-    allocate = np.empty if output_count == 1 else allocate_aligned  # Aligning takes microseconds.
+    allocate = np.zeros if output_count == 1 else allocate_aligned  # Aligning takes microseconds.
     lane_sums = allocate((*shape, output_count, LANE_COUNT))
-    lane_sums.fill(0)
     return Accumulators(np.zeros(shape, GROUP), np.zeros((*shape, 2, output_count))), lane_sums
 
 

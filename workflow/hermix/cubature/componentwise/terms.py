@@ -37,6 +37,8 @@ class ComponentwiseForm(NamedTuple):
         Each component of this many leading mixtures has a term.
     neighbour_fraction : float
         The fraction of all the components that a term evaluates, before any is pruned.
+    node_ratio : float
+        Of a typical term's nodes to those of the entropy, in up to three dimensions.
     integrate : callable, optional
         Replaces `integrate_to_tolerance`, for an integrand that has its own pilot sample.
     """
@@ -44,6 +46,7 @@ class ComponentwiseForm(NamedTuple):
     build_integrand: Callable[..., Integrand]
     support_count: int = 1
     neighbour_fraction: float = 1.0
+    node_ratio: float = 1.0
     integrate: Callable[[Integrand, float, float], Integrals] | None = None
 
 
@@ -54,6 +57,7 @@ MAX_COMPONENTS = 20_000  # The set-up compares every pair of components.
 _LATTICE_NODE_COUNTS = 150, 1000, 6000  # Typical of one term, by dimension.
 _POINTS_PER_TERM, _POINTS_PER_SUM = 4, 100  # Typical Sobol point counts, times tol.
 _PAIR_TIME_NS, _NODE_TIME_NS = 60, 5  # To bound one pair's overlap, and to generate one node.
+_SETUP_TIME_NS = 1e4  # Between that of a mixture in a batch, and that of a single call.
 _PILOT_TOLERANCE_FACTOR = 16
 _MAX_TOLERANCE_EXCESS = 1.5  # A pass that aimed at a looser tolerance had too low a resolution.
 
@@ -67,10 +71,11 @@ def estimate_cost(request: Request, form: ComponentwiseForm) -> float:
     node_count = (_POINTS_PER_TERM + _POINTS_PER_SUM / term_count) / request.tol
     node_count = max(node_count, MIN_POINT_COUNT)
     if dimension <= len(_LATTICE_NODE_COUNTS):
-        node_count = min(node_count, _LATTICE_NODE_COUNTS[dimension - 1])
+        node_count = min(node_count, _LATTICE_NODE_COUNTS[dimension - 1] * form.node_ratio)
     pair_time_ns = _PAIR_TIME_NS + node_count * estimate_density_time_ns(dimension)
     neighbour_count = form.neighbour_fraction * sum(counts)
-    return term_count * (neighbour_count * pair_time_ns + node_count * _NODE_TIME_NS)
+    term_time_ns = neighbour_count * pair_time_ns + node_count * _NODE_TIME_NS
+    return _SETUP_TIME_NS + term_count * term_time_ns
 
 
 def describe_component_limit(mixtures: Sequence[GaussianMixture]) -> str:

@@ -12,7 +12,7 @@ from hermix._progress import iterate_blocks
 from hermix._typing import Array
 from hermix.cubature.components import Components
 from hermix.cubature.lattice.domain import Domain, create_domain, list_cells
-from hermix.cubature.lattice.refinement import refine_lattice
+from hermix.cubature.lattice.refinement import reduce_sublattices, refine_lattice
 from hermix.cubature.protocol import Expectation, Request, allocate_results
 from hermix.kernels.cubature import lattice
 from hermix.kernels.runtime.elementary import MIN_EXPONENT
@@ -25,9 +25,7 @@ METHOD, FORM = "pairwise_lattice", Expectation
 _MIN_REUSE = 4  # Pairs per mixture.
 _BLOCK_ELEMENTS = 2**19
 _MAX_EMPTY_RATIO = 8  # Of the cells in the components' boxes to the cells that the budget allows.
-_FIRST_WIDTH_RATIO = (
-    3  # The first lattice has this many times the nodes that the median pair needs.
-)
+_FIRST_NODE_RATIO = 3  # Of the first lattice's nodes to those that the median pair needs.
 _MIN_NODE_COUNTS = 100, 1000, 8000  # Of a lattice, by dimension.
 # Costs at one node, in density evaluations: of a mixture's logarithm, and of a pair's product.
 _NODE_OVERHEAD, _PRODUCT_COST = 8, 0.1
@@ -67,11 +65,11 @@ def integrate(request: Request, form: Expectation, indices: Array) -> Array:
     )
     # For each pair, the cell width that resolves its narrowest component.
     max_widths = lattice.get_max_cell_width(p.dimension) * np.minimum.outer(p_scales, q_scales)
-    first_width = np.median(max_widths) / _FIRST_WIDTH_RATIO ** (1 / p.dimension)
+    first_width = np.median(max_widths) / _FIRST_NODE_RATIO ** (1 / p.dimension)
     first_width = max(max_widths.min(), first_width)
     pair_budget = min(request.fallback_time_ns / _EVALUATION_TIME_NS, request.max_evaluations)
 
-    def sum_sublattices(spacing: float, is_pending: Array) -> tuple[Array, float] | None:
+    def sum_lattice(spacing: float, is_pending: Array) -> Array | None:
         rows, columns = (np.flatnonzero(is_pending.any(axis=axis)) for axis in (1, 0))
         cell_work = LANE_COUNT * _count_node_work(request, len(rows), len(columns))
         width, pending_count = spacing * first_width, np.count_nonzero(is_pending)
@@ -83,13 +81,11 @@ def integrate(request: Request, form: Expectation, indices: Array) -> Array:
             form, p[rows], q[columns], domain, corners, width
         )
         sums[:, width > max_widths] = math.nan
-        return sums, len(corners) * cell_work / pending_count
+        return reduce_sublattices(sums, len(corners) * cell_work / pending_count)
 
     is_pending = np.zeros(max_widths.shape, bool)
     is_pending[pairs] = True
-    return refine_lattice(request, sum_sublattices, is_pending, domain.tail_error)[
-        :, pairs[0], pairs[1]
-    ]
+    return refine_lattice(request, sum_lattice, is_pending, domain.tail_error)[:, *pairs]
 
 
 def _pool_components(g: GaussianMixture) -> Components:

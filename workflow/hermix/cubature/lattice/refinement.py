@@ -7,18 +7,17 @@ import numpy as np
 
 from hermix._typing import Array
 from hermix.cubature.components import NEGLIGIBLE_FRACTION
-from hermix.cubature.protocol import ERROR, EVALUATION_COUNT, Request, allocate_results
-from hermix.kernels.cubature.adaptive import ROUNDING_ERROR
-from hermix.kernels.cubature.lattice import SUBLATTICE_COUNT, bound_tail_error, choose_radius
+from hermix.cubature.protocol import VALUE, Request, allocate_results
+from hermix.kernels.cubature.lattice import bound_tail_error, choose_radius
+from hermix.kernels.cubature.levels import merge_level
 
 _REFINEMENT_FACTOR = 2.5  # In the number of nodes.
-_MIN_ERROR = 100 * ROUNDING_ERROR  # Relative. A finer lattice cannot reduce an error below this.
 
-type SumFunction = Callable[[float, Array], tuple[Array, Array | float] | None]
+
+type SumFunction = Callable[[float, Array], Array | None]
 """Sums the pending integrals on a lattice whose spacing is the given fraction of the first one's.
 
-It returns the estimate of each sublattice, shape (SUBLATTICE_COUNT, *shape), which is NaN where
-there is none, and the evaluation counts. It returns None if that lattice is too expensive.
+It returns results like those of `reduce_sublattices`, or None if that lattice is too expensive.
 """
 
 
@@ -37,27 +36,31 @@ def choose_tail(request: Request, tail_factor: float = 1.0) -> tuple[float, floa
     return radius, tail_factor * bound_tail_error(radius)
 
 
-def refine_lattice(
-    request: Request, sum_sublattices: SumFunction, is_pending: Array, tail_error: float
-) -> Array:
-    """Return the best results, shape (3, *shape), where `is_pending` is true.
+def reduce_sublattices(sums: Array, evaluation_count: float) -> Array:
+    """Return results of shape (3, *shape) from `sums` of shape (sublattices, *shape).
 
-    The largest deviation of a coarser sublattice from the whole lattice estimates the error.
+    The error is the largest deviation of a sublattice from their mean. NaN means no value.
     """
-    results = allocate_results(*is_pending.shape)
-    min_tolerance = get_min_tolerance(request)
+    values = sums.mean(axis=0)
+    errors = abs(sums - values).max(axis=0)
+    return np.array([values, errors, np.full(values.shape, evaluation_count)])
+
+
+def refine_lattice(
+    request: Request, sum_lattice: SumFunction, is_pending: Array, tail_error: float
+) -> Array:
+    """Return the best results, shape (3, rows, columns), where `is_pending` is true.
+
+    That array is overwritten.
+    """
+    # A divergence's tails grow with its value, so they keep their share of its tolerance.
+    omitted_fraction = tail_error / get_min_tolerance(request) + NEGLIGIBLE_FRACTION
+    results, tolerances = np.empty((3, *is_pending.shape)), np.empty(is_pending.shape)
     for level in count():
-        outcome = sum_sublattices(_REFINEMENT_FACTOR ** (-level / request.dimension), is_pending)
-        if outcome is None:
-            break
-        values = outcome[0].sum(axis=0) / SUBLATTICE_COUNT
-        tolerances, min_errors = request.compute_tolerance(values), _MIN_ERROR * (1 + abs(values))
-        errors = abs(outcome[0] - values).max(axis=0)
-        # A divergence's tails grow with its value, so they keep their share of its tolerance.
-        errors += tolerances * (tail_error / min_tolerance + NEGLIGIBLE_FRACTION)
-        np.copyto(results[:2], [values, errors + min_errors], where=errors < results[ERROR])
-        results[EVALUATION_COUNT] += outcome[1] * is_pending
-        is_pending = is_pending & ~(errors <= np.maximum(tolerances - min_errors, min_errors))
-        if not np.count_nonzero(is_pending):
+        latest = sum_lattice(_REFINEMENT_FACTOR ** (-level / request.dimension), is_pending)
+        if latest is None:
+            return results if level else allocate_results(*is_pending.shape)
+        tolerances[...] = request.compute_tolerance(latest[VALUE])
+        if not merge_level(results, latest, level, tolerances, omitted_fraction, is_pending):
             break
     return results

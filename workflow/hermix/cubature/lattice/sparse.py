@@ -26,7 +26,7 @@ from hermix.cubature.lattice.cell_density import (
     create_cell_density,
 )
 from hermix.cubature.lattice.domain import create_domain, list_cells
-from hermix.cubature.lattice.refinement import get_min_tolerance, refine_lattice
+from hermix.cubature.lattice.refinement import get_min_tolerance, reduce_sublattices, refine_lattice
 from hermix.cubature.protocol import MAX_SMALL_COMPONENTS, VALUE, Expectation, Request
 from hermix.kernels.cubature.lattice import MAX_DIMENSION, SUBLATTICE_COUNT, get_max_cell_width
 from hermix.kernels.runtime.simd import LANE_COUNT
@@ -77,7 +77,7 @@ def _integrate_mixtures(
     remaining = min(request.max_evaluations, request.fallback_time_ns / _EVALUATION_TIME_NS)
     densities: list[CellDensity] = []
 
-    def sum_sublattices(spacing: float, _: Array) -> tuple[Array, float] | None:
+    def sum_lattice(spacing: float, _: Array) -> Array | None:
         nonlocal remaining
         width = spacing * first_width
         if (corners := list_cells(domain, width, remaining / LANE_COUNT)) is None:
@@ -89,9 +89,10 @@ def _integrate_mixtures(
         if (remaining := remaining - evaluation_count) < 0:
             return None
         densities[:] = densities or map(create_cell_density, domain.mixtures)
-        return _sum_cells(form, densities, corners, width, tolerance), evaluation_count
+        sums = _sum_cells(form, densities, corners, width, tolerance)
+        return reduce_sublattices(sums, evaluation_count)
 
-    results = refine_lattice(request, sum_sublattices, np.ones(1, bool), domain.tail_error)[:, 0]
+    results = refine_lattice(request, sum_lattice, np.ones((1, 1), bool), domain.tail_error).ravel()
     if coefficient := request.measure.log_determinant_coefficient:
         results[VALUE] -= coefficient * np.linalg.slogdet(domain.transform)[1]
     return results
@@ -100,7 +101,7 @@ def _integrate_mixtures(
 def _sum_cells(
     form: Expectation, densities: Sequence[CellDensity], corners: Array, width: float, tol: float
 ) -> Array:
-    """Return the integral by each sublattice, shape (SUBLATTICE_COUNT, 1)."""
+    """Return the integral by each sublattice, shape (SUBLATTICE_COUNT, 1, 1)."""
     (cell_count, dimension), sums = corners.shape, np.zeros(LANE_COUNT)
     log_error = math.log(NEGLIGIBLE_FRACTION * tol / _TYPICAL_LOG_DENSITY)
     omission = Omission(log_error, log_error - math.log(cell_count * width**dimension))
@@ -114,7 +115,7 @@ def _sum_cells(
         for log_density in logs[: form.support_count]:
             sums += (np.exp(log_density) * values).sum(axis=0)
     node_volume = width**dimension * SUBLATTICE_COUNT / LANE_COUNT
-    return sums.reshape(-1, SUBLATTICE_COUNT, 1).sum(axis=0) * (node_volume / form.support_count)
+    return sums.reshape(-1, SUBLATTICE_COUNT, 1, 1).sum(axis=0) * (node_volume / form.support_count)
 
 
 def _evaluate_uncovered_pair(

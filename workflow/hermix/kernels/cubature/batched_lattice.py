@@ -11,10 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from hermix._typing import Array
-from hermix.kernels.cubature.lattice import OFFSETS, SUBLATTICE_COUNT, sum_sublattice
-from hermix.kernels.gaussian.components import compute_dot_product, compute_squared_distance
+from hermix.kernels.cubature.lattice import OFFSETS, reduce_lattice_sums
+from hermix.kernels.gaussian.components import (
+    apply_cholesky,
+    compute_dot_product,
+    compute_squared_distance,
+)
+from hermix.kernels.gaussian.density import compute_mixture_log_density, find_max_log_peak
 from hermix.kernels.gaussian.layout import LOG_PEAK, WEIGHT, get_cholesky_entry
-from hermix.kernels.gaussian.pairs import bound_scale_ratio
+from hermix.kernels.gaussian.pairs import bound_scale_ratio, compute_expected_log_density
 from hermix.kernels.gaussian.sums import factorise_sum
 from hermix.kernels.integrands.ratio_function import evaluate_ratio_function
 from hermix.kernels.integrands.responsibilities import (
@@ -40,8 +45,9 @@ class LatticeRule(NamedTuple):
     """The lattice's geometry in standard deviations, its limits, and the integrand.
 
     With g_P = Σ P_j w_j N_j and φ(p) = -p log p, the integrand is
-    φ(g_P) + miss_coefficient · φ(g - g_P) + prior_coefficient · φ(g). If `polynomial` has any
-    coefficients, it is instead g times that function of the ratio of g_P to g - g_P.
+    φ(g_P) + miss_coefficient · φ(g - g_P) + prior_coefficient · φ(g). If the polynomial has any
+    coefficients, it is instead g times that function of the ratio of g_P to g - g_P. With a second
+    mixture q, it is g log(g/q).
     """
 
     dimension: int
@@ -50,7 +56,6 @@ class LatticeRule(NamedTuple):
     max_node_count: float
     miss_coefficient: float
     prior_coefficient: float
-    polynomial: Array
     max_cell_width: float
 
 
@@ -96,29 +101,51 @@ def _refine_norm_bound(columns: Array, bound: float) -> float:
 
 
 @compile_inline
+def _bound_log_ratio(component: Array, q: Array, whitened: Array) -> float:
+    """Bound the mean under `component` of its log-ratio to `q`. Without a `q`, return 1."""
+    max_expected_log = -math.inf if len(q) else math.inf
+    for j in range(len(q)):
+        expected_log = compute_expected_log_density(component, q[j], whitened)
+        max_expected_log = max(max_expected_log, expected_log)
+    return max(component[LOG_PEAK] - math.log(component[WEIGHT]) - max_expected_log, 1.0)
+
+
+@compile_inline
 def _fill_geometry(
-    components: Array, frame: Array, log_jacobian: float, rule: LatticeRule, geometry: _Geometry
+    components: Array,
+    q: Array,
+    frame: Array,
+    log_jacobian: float,
+    rule: LatticeRule,
+    geometry: _Geometry,
 ) -> float:
     """Fill `geometry`, and return the cell width that resolves the narrowest component."""
     (columns, centres, limits, box), dimension, max_scale_ratio = geometry, rule.dimension, 1.0
     for i in range(dimension):
         box[0, i] = box[1, i] = 0.0
+    for j in range(len(q)):
+        if q[j, WEIGHT] > 0:
+            scale_ratio = bound_scale_ratio(frame, q[j], columns[0])
+            max_scale_ratio = max(max_scale_ratio, _refine_norm_bound(columns[0], scale_ratio))
     for j in range(len(components)):
         component, limits[j, 1] = components[j], 0.0
         if component[WEIGHT] == 0:
             continue
+        # Where log(g/q) is large, even a small mass matters, so the component reaches further.
+        log_ratio = _bound_log_ratio(component, q, centres[j, 0])
+        radius = math.sqrt(rule.radius**2 + 2 * math.log(max(component[WEIGHT] * log_ratio, 1.0)))
         bound_scale_ratio(component, frame, columns[j])  # Leaves its factor in `columns`.
         compute_squared_distance(frame, component, frame, centres[j, 0])
         for i in range(dimension):
             variance = 0.0
             for a in range(dimension):
                 variance += columns[j, a, i] ** 2
-            box[0, i] = min(box[0, i], centres[j, 0, i] - rule.radius * math.sqrt(variance))
-            box[1, i] = max(box[1, i], centres[j, 0, i] + rule.radius * math.sqrt(variance))
+            box[0, i] = min(box[0, i], centres[j, 0, i] - radius * math.sqrt(variance))
+            box[1, i] = max(box[1, i], centres[j, 0, i] + radius * math.sqrt(variance))
         scale_ratio = bound_scale_ratio(frame, component, columns[j])
         max_scale_ratio = max(max_scale_ratio, _refine_norm_bound(columns[j], scale_ratio))
         compute_squared_distance(component, frame, component, centres[j, 0])
-        mass_ratio = len(components) * component[WEIGHT] / rule.max_skipped_mass
+        mass_ratio = len(components) * component[WEIGHT] * log_ratio / rule.max_skipped_mass
         limits[j, 0] = component[LOG_PEAK] + log_jacobian
         limits[j, 1] = 2 * math.log(_TAIL_MASS_FACTOR * mass_ratio)
     cell_width = rule.max_cell_width / max_scale_ratio
@@ -166,11 +193,13 @@ def _start_recurrence(
 
 
 @compile_inline
-def _evaluate_integrand(rule: LatticeRule, total: SimdVector, detected: SimdVector) -> SimdVector:
+def _evaluate_integrand(
+    rule: LatticeRule, polynomial: Array, total: SimdVector, detected: SimdVector
+) -> SimdVector:
     """Return the integrand of one action, without its prior term."""
     missed = maximum(total - detected, 0.0)
-    if len(rule.polynomial):
-        return total * evaluate_ratio_function(rule.polynomial, detected, missed)
+    if len(polynomial):
+        return total * evaluate_ratio_function(polynomial, detected, missed)
     value = compute_entropy_density(detected)
     if rule.miss_coefficient:
         value += rule.miss_coefficient * compute_entropy_density(missed)
@@ -181,23 +210,27 @@ def _evaluate_integrand(rule: LatticeRule, total: SimdVector, detected: SimdVect
 def sum_lattices(
     start: int,
     stop: int,
-    mixture_indices: Array,
+    is_pending: Array,
     mixtures: Array,
+    q_mixtures: Array,
     probabilities: Array,
+    polynomial: Array,
     rule: LatticeRule,
     out: Array,
-    evaluation_counts: Array,
 ) -> bool:
-    """Fill `out` (sublattices, mixtures, actions) for the indexed mixtures, and count evaluations.
+    """Fill `out`, shape (3, mixtures, actions), with values, errors and evaluation counts.
 
-    `probabilities` has shape (mixtures, actions, K). A mixture whose lattice would have too many
-    nodes is skipped. Return whether any was not.
+    `probabilities` has shape (mixtures, actions, K), and `q_mixtures` may be empty. A mixture is
+    skipped, with infinite errors, if no action `is_pending` or its lattice would have too many
+    nodes. Return whether any was not.
     """
     dimension, (_, action_count, component_count) = rule.dimension, probabilities.shape
     length = max(min(_SEGMENT_VECTORS // component_count, _MAX_SEGMENT_LENGTH), 1)
     vectors = as_lanes(allocate_tile(4, max(action_count, dimension, length)))
     node, detected, sums = vectors[0, :dimension], vectors[1, :action_count], vectors[2]
     totals, offsets = vectors[3], as_lanes(OFFSETS)
+    q_vectors = as_lanes(allocate_tile(2, dimension))
+    workspace = q_vectors[0], q_vectors[1]
     densities = as_lanes(allocate_tile(length, 1 if action_count == 1 else component_count))
     indices, counts = np.empty((length, component_count), np.int64), np.zeros(length, np.int64)
     frame, centre, has_sums = np.empty(mixtures.shape[2]), np.empty(dimension), False
@@ -208,22 +241,33 @@ def sum_lattices(
         np.empty((component_count, 3)),
         box,
     )
-    for b in mixture_indices[start:stop]:
-        components = mixtures[b]
+    for b in range(start, stop):
+        is_needed = False
+        for action in range(action_count):
+            out[0, b, action], out[1, b, action], out[2, b, action] = math.nan, math.inf, 0.0
+            is_needed |= is_pending[b, action]
+        if not is_needed:
+            continue
+        components, q = mixtures[b], q_mixtures[b] if len(q_mixtures) else mixtures[b, :0]
         log_jacobian = _fill_frame(components, frame, geometry.columns[0])
-        cell_width = _fill_geometry(components, frame, log_jacobian, rule, geometry)
+        cell_width = _fill_geometry(components, q, frame, log_jacobian, rule, geometry)
         cell_count, cell_volume = 1.0, cell_width**dimension
         for i in range(dimension):
             axis_count = np.ceil((box[1, i] - box[0, i]) / cell_width)
             cell_count, cell_counts[i] = cell_count * axis_count, axis_count
         if not 0 < cell_count * LANE_COUNT <= rule.max_node_count:
             continue
-        has_sums, evaluation_counts[b, 0], row_length = True, 0, cell_counts[-1]
+        has_sums, evaluation_count, row_length = True, 0, cell_counts[-1]
+        max_log_peak = find_max_log_peak(q)
         for action in range(action_count):
             sums[action] = broadcast_lanes(0.0)
         segment_count = (row_length + length - 1) // length
         for segment in range(int(cell_count) // row_length * segment_count):
-            remainder, first = segment // segment_count, segment % segment_count * length
+            remainder, first, corner = (
+                segment // segment_count,
+                segment % segment_count * length,
+                0.0,
+            )
             for i in range(dimension):
                 remainder, index = divmod(remainder, cell_counts[i])
                 corner = box[0, i] + (index if i < dimension - 1 else first) * cell_width
@@ -254,20 +298,26 @@ def sum_lattices(
                     detected[0] = densities[n, 0]
                 else:
                     multiply_probabilities(probabilities[b], active, densities[n], detected)
-                evaluation_counts[b, 0] += LANE_COUNT * len(active)
+                evaluation_count += LANE_COUNT * (len(active) + len(q))
                 counts[n], totals[n], densities[n, 0] = 0, prior_term, prior_term
                 if rule.prior_coefficient:
                     prior_term = rule.prior_coefficient * compute_entropy_density(total)
+                if len(q):  # The sum is then that of -g log(g/q), and is negated below.
+                    node[-1] = corner + (n + offsets[dimension - 1, dimension - 1]) * cell_width
+                    apply_cholesky(frame, node, workspace[0])
+                    log_q = compute_mixture_log_density(q, max_log_peak, frame, workspace)
+                    prior_term = total * (log_q + log_jacobian)
                 for action in range(action_count):
-                    sums[action] += prior_term + _evaluate_integrand(rule, total, detected[action])
+                    term = _evaluate_integrand(rule, polynomial, total, detected[action])
+                    sums[action] += prior_term + term
         for action in range(action_count):
             # The change of coordinates shifts an entropy in proportion to its mass.
             mass = 0.0
             for j in range(component_count):
                 mass += components[j, WEIGHT] * probabilities[b, action, j]
             mass += rule.miss_coefficient * (1 - mass) + rule.prior_coefficient
-            for index in range(SUBLATTICE_COUNT):
-                integral = sum_sublattice(sums[action], index) * (cell_volume / LANE_COUNT)
-                shift = 0.0 if len(rule.polynomial) else mass * log_jacobian
-                out[index, b, action] = integral + shift
+            value, error = reduce_lattice_sums(sums[action] * (cell_volume / LANE_COUNT))
+            if not len(polynomial):
+                value = -value if len(q) else value + mass * log_jacobian
+            out[0, b, action], out[1, b, action], out[2, b, action] = value, error, evaluation_count
     return has_sums

@@ -23,6 +23,7 @@ from hermix.kernels.gaussian.layout import (
     WEIGHT,
     get_cholesky_entry,
     get_full_row_length,
+    get_mean_entry,
     get_reciprocal_scale,
     is_diagonal_row,
 )
@@ -36,6 +37,7 @@ _EXPONENT_COUNT = 6
 _SOLVE_MARGIN = 1.01  # Covers the rounding in any solve that `is_well_conditioned` accepts.
 _SOLVE_ROUNDING = 16 * 2.0**-52  # Times the condition number, it is a tighter margin.
 _DISTANCE_MARGIN = 1e-12
+_EARLY_EXIT_FRACTION = 0.01  # Of the target. A bound this small is not worth tightening.
 
 
 class QuadraticForms(NamedTuple):
@@ -198,6 +200,23 @@ def fill_own_form(component: Array, forms: QuadraticForms) -> None:
 
 
 @compile_inline
+def _bound_diagonal_affinity(first: Array, second: Array, dimension: int, target: float) -> float:
+    """Bound the affinity of two diagonal components, from only as many axes as `target` needs.
+
+    Each axis multiplies the Bhattacharyya coefficient by at most exp(-Δμ² / (4σ² + 4σ'²)).
+    """
+    scale, exponent = math.sqrt(first[WEIGHT] * second[WEIGHT]), 0.0
+    limit = 4 * math.log(scale / (_EARLY_EXIT_FRACTION * target))
+    for i in range(dimension):
+        offset = get_mean_entry(first, i) - get_mean_entry(second, i)
+        variance = get_cholesky_entry(first, dimension, i, i) ** 2
+        exponent += offset * offset / (variance + get_cholesky_entry(second, dimension, i, i) ** 2)
+        if exponent > limit:
+            break
+    return scale * math.exp(-exponent / 4)
+
+
+@compile_inline
 def bound_affinity(
     component: Array, other: Array, target: float, forms: QuadraticForms
 ) -> tuple[float, float]:
@@ -208,8 +227,13 @@ def bound_affinity(
     singular factors lose no accuracy.
     """
     dimension, trace = forms.matrices.shape[1], 0.0
+    is_diagonal = is_diagonal_pair(component, other, dimension)
+    if is_diagonal:
+        bound = _bound_diagonal_affinity(component, other, dimension, target)
+        if bound <= _EARLY_EXIT_FRACTION * target:
+            return bound, 0.0
     fill_quadratic_form(component, other, forms, 1)
-    is_diagonal, distance = is_diagonal_pair(component, other, dimension), forms.constants[1]
+    distance = forms.constants[1]
     for i in range(dimension):
         trace += forms.matrices[1, 0 if is_diagonal else i, i]
     trace = trace if trace < math.inf else math.inf  # Overflow can give NaN.

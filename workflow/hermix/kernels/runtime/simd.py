@@ -244,8 +244,8 @@ def as_lanes(_: Any, array: Any) -> Any:
 
 
 def allocate_aligned(shape: tuple[int, ...]) -> Array:
-    """Return an uninitialised array that starts on a 64-byte cache line."""
-    memory = np.empty(math.prod(shape) + 8)
+    """Return zeros that start on a 64-byte cache line. Unused pages stay unmapped."""
+    memory = np.zeros(math.prod(shape) + 8)
     return memory[-memory.ctypes.data // 8 % 8 :][: len(memory) - 8].reshape(shape)
 
 
