@@ -22,6 +22,7 @@ from hermix.cubature.componentwise.integrands import (
     build_entropy_integrand,
     estimate_pair_time_ns,
     integrate_to_relative_tolerance,
+    remove_pruned_components,
 )
 from hermix.cubature.componentwise.terms import MAX_COMPONENTS, METHOD
 from hermix.cubature.estimate import Estimate, check_tolerance
@@ -34,6 +35,7 @@ from hermix.measures.scores import (
     build_score_layout,
     convert_scores,
     remove_net_translation,
+    select_scores,
 )
 from hermix.mixture.gaussian_mixture import GaussianMixture
 from hermix.mixture.packing import get_packed_components, whiten_tied
@@ -51,7 +53,6 @@ from hermix.mixture.parameters import validate_mixture
 _BLOCK_OUTPUTS = 2**16
 _MAX_SCORE = 50  # The size of a whitened score where a pruned pair of components overlaps.
 _MAX_TAIL_SCORE = 20  # The same at the edge of a lattice.
-_SCORE_WIDENING = 0.6  # Scores have heavier tails than the value.
 _PATHWISE_PREFERENCE = 2  # In pilot variance, which understates the pathwise form's advantage.
 _MIN_PATHWISE_DIMENSION = 3  # Below it, most terms use a lattice, where variance is irrelevant.
 _EVALUATIONS_PER_SCORE = 3  # A neighbour's scores take this many times the time of its density.
@@ -199,10 +200,9 @@ def estimate_kl_gradient(
         # Scores in different coordinates cannot be summed.
         if pair.transform is not None and pair.transform.ndim > 2:
             pair = MixturePair(p, q, None)
-    spans = slice(1, p_layout.end), slice(p_layout.end, q_layout.end)
     outputs = [
-        np.zeros((math.prod(shape), span.stop - span.start))
-        for shape, span in zip(shapes, spans, strict=True)
+        np.zeros((math.prod(shape), layout.end - layout.location_start))
+        for shape, layout in zip(shapes, (p_layout, q_layout), strict=True)
     ]
     block_size = _get_gradient_block_size(q_layout.end, pair.p, pair.q)
     pruned_error = PRUNED_FRACTION * tol / _MAX_SCORE
@@ -213,17 +213,21 @@ def estimate_kl_gradient(
         integrand = build_divergence_integrand(
             p_rows, q_rows, p.dimension, pruned_error, max_evaluations
         )
+        used_layout, q_columns = q_layout, np.arange(q_layout.end - p_layout.end)
+        if block_size == 1:  # So many scores would take far longer than the few that are not zero.
+            integrand, used = remove_pruned_components(integrand)
+            used_layout, q_columns = select_scores(q_layout, q, used)
         kernels = gradients.DIVERGENCE_GRADIENT_KERNELS
-        integrand = _add_gradient_outputs(integrand, kernels, p_layout, q_layout)
+        integrand = _add_gradient_outputs(integrand, kernels, p_layout, used_layout)
         integrals = integrate_to_relative_tolerance(integrand, tol, max_evaluations)
         scores = integrals.outputs.sum(axis=(1, 2))
         time_ns = p.dimension * p_rows.size
         run_parallel(gradients.add_control_gradients, len(block), time_ns, integrand.batch, scores)
-        mixtures = (p_rows, p_layout), (q_rows, q_layout)
+        mixtures = (p_rows, p_layout), (integrand.batch.q_components, used_layout)
         remove_net_translation(scores, integrals.errors, p.dimension, *mixtures)
         scores *= weights[block, None]
-        for output, target, span in zip(outputs, targets, spans, strict=True):
-            np.add.at(output, target[block], scores[:, span])
+        np.add.at(outputs[0], targets[0][block], scores[:, 1 : p_layout.end])
+        np.add.at(outputs[1], (targets[1][block, None], q_columns), scores[:, p_layout.end :])
         results[:, block] = integrals.values, integrals.errors, integrals.evaluation_counts
     results[0] = np.maximum(results[0], 0)
     p_gradient, q_gradient = (
@@ -276,7 +280,6 @@ def _add_gradient_outputs(
         integrand.evaluation_time_ns * _EVALUATIONS_PER_SCORE,
         output_count=layouts[-1].end,
         tail_factor=_MAX_TAIL_SCORE,
-        widening=_SCORE_WIDENING,
     )
     _select_variants(integrand)
     return integrand

@@ -71,6 +71,19 @@ def build_score_layout(g: GaussianMixture, start: int) -> ScoreLayout:
     return ScoreLayout(start, covariance_start, 0 if is_tied else length, form, end)
 
 
+def select_scores(
+    layout: ScoreLayout, g: GaussianMixture, components: Array
+) -> tuple[ScoreLayout, Array]:
+    """Return a layout for only `components`, and the index of its scores among all those of `g`."""
+    start, covariance_start, stride, form, end = layout
+    locations = np.arange(covariance_start - start).reshape(g.n_components, -1)[components]
+    covariances = np.arange(covariance_start - start, end - start)
+    if stride:
+        covariances = covariances.reshape(-1, stride)[components]
+    indices = np.concatenate([locations.ravel(), covariances.ravel()])
+    return ScoreLayout(start, start + locations.size, stride, form, start + len(indices)), indices
+
+
 def remove_net_translation(
     scores: Array, errors: Array, dimension: int, *mixtures: tuple[Array, ScoreLayout]
 ) -> None:

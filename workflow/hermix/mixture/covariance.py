@@ -327,9 +327,10 @@ def get_covariance_class(covariance_type: str) -> type[Covariance]:
 
 def concatenate_components(arrays: list[Array], core_ndim: int) -> Array:
     """Concatenate along the first of the last `core_ndim` axes, and broadcast those before it."""
-    batch_shape = broadcast_shapes(*{array.shape[:-core_ndim] for array in arrays})
-    expanded = [np.broadcast_to(array, batch_shape + array.shape[-core_ndim:]) for array in arrays]
-    return np.concatenate(expanded, axis=-core_ndim)
+    if len(shapes := {array.shape[:-core_ndim] for array in arrays}) > 1:
+        shape = broadcast_shapes(*shapes)
+        arrays = [np.broadcast_to(array, shape + array.shape[-core_ndim:]) for array in arrays]
+    return np.concatenate(arrays, axis=-core_ndim)
 
 
 def concatenate_covariances(parts: list[Covariance]) -> Covariance:

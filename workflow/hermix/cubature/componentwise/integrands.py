@@ -85,6 +85,24 @@ def build_divergence_integrand(
     return Integrand(batch, DIVERGENCE_KERNELS, evaluation_time_ns)
 
 
+def remove_pruned_components(integrand: Integrand) -> tuple[Integrand, Array]:
+    """Drop the components of q that no term of a divergence uses, and return the others' indices.
+
+    The terms are modified.
+    """
+    batch, p_count = integrand.batch, integrand.batch.terms.shape[1]
+    bit_count, controls = p_count + batch.q_components.shape[1], batch.terms["control_index"]
+    bits = np.unpackbits(batch.neighbour_masks, axis=-1, count=bit_count, bitorder="little")
+    used = np.union1d(np.flatnonzero(bits[..., p_count:].any(axis=(0, 1))), controls[controls >= 0])
+    controls[controls >= 0] = used.searchsorted(controls[controls >= 0])
+    bits = bits.take(np.concatenate([np.arange(p_count), p_count + used]), axis=-1)
+    batch = batch._replace(
+        q_components=batch.q_components.take(used, axis=1),
+        neighbour_masks=np.packbits(bits, axis=-1, bitorder="little"),
+    )
+    return integrand._replace(batch=batch), used
+
+
 def integrate_to_relative_tolerance(
     integrand: Integrand, tol: float, max_evaluations: float
 ) -> Integrals:
