@@ -108,7 +108,7 @@ problems:
   trials: 1000 # Trials of each problem.
   tuning_trials: 50 # Separate trials on which policies are tuned and selected.
   tuning_variants: 20 # The tuning budget: the most variants of one policy or baseline.
-  trials_per_job: 100 # Trials in each job. It affects only rounding errors.
+  trials_per_job: 200 # Trials in each job. It affects only rounding errors.
   lookahead: true # Also run the rollout policy, which is the slowest.
   lookahead_trials: 200 # That policy runs on at most this many of the trials.
   built_in: [search, multi_target, bearing_only, source_localisation, orbit_custody] # The built-in problems to run.

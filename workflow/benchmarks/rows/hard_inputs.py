@@ -153,7 +153,9 @@ def benchmark_shared_prior(runner: BenchmarkRunner) -> Iterator[TimingResult]:
     tracemalloc.start()
     try:
         with limit_duration():
-            seconds = runner.time_once(partial(hermix.estimate_kl_gradient, batch, prior, batch_weights=1))
+            seconds = runner.time_once(
+                partial(hermix.estimate_kl_gradient, batch, prior, batch_weights=1)
+            )
         peak_bytes = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

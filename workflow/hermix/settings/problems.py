@@ -129,7 +129,7 @@ class Problems(Section):
         20, "The tuning budget: the most variants of one policy or baseline.", ge=20, le=10_000
     )
     trials_per_job: Integer = declare_setting(
-        100, "Trials in each job. It affects only rounding errors.", ge=1, le=10_000
+        200, "Trials in each job. It affects only rounding errors.", ge=1, le=10_000
     )
     lookahead: bool = declare_setting(True, "Also run the rollout policy, which is the slowest.")
     lookahead_trials: Integer = declare_setting(

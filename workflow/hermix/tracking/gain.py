@@ -36,6 +36,8 @@ from hermix.tracking.screening import MIN_WEIGHT, ScreenedBelief
 
 # The standard error that sets the number of nodes: this fraction of a trial's gain, or these nats.
 _RELATIVE_ERROR, _ABSOLUTE_ERROR = 0.012, 0.0008
+# In a search, it is at least that for this fraction of the best gain, and at least these nats.
+_BEST_GAIN_FRACTION, _SEARCH_ERROR = 0.75, 0.005
 _COUNT_ERROR = 0.5  # A Sobol net counts c nodes in a convex region to within this times c^(1/4).
 _SMOOTH_ERROR_FACTOR = 0.4  # The error for a smooth beam, relative to that.
 _MAX_LEVEL = 9  # A pair at level l has 2^l blocks of nodes.
@@ -53,18 +55,28 @@ _TENSOR_RULES = {1: TensorRule(7), 2: TensorRule(3), 3: TensorRule(3), 4: Tensor
 _SOBOL_RULE = SobolRule(128)
 
 
-def compute_information_gain(belief: ScreenedBelief, sensor_states: Array) -> Array:
-    """Return shape (tracks, actions), for `sensor_states` of shape (tracks, actions, s)."""
+def compute_information_gain(
+    belief: ScreenedBelief, sensor_states: Array, best_gains: Array | None = None
+) -> Array:
+    """Return shape (tracks, actions), for `sensor_states` of shape (tracks, actions, s).
+
+    A search for the best action passes `best_gains`, each trial's largest gain so far, which is
+    updated. An action's error is then relative to that gain, if it is larger than its own.
+    """
     components, actions, ranges = belief.screen_actions(sensor_states)
     if not len(components):
         return np.zeros(sensor_states.shape[:2])
     sample = _PairSample(belief, sensor_states, components, actions)
     for _ in range(_MAX_PASS_COUNT - 1):
-        if not sample.refine_pairs(ranges):
+        if not sample.refine_pairs(ranges, best_gains):
             break
     sums = sample.sum_tracks()
     information = sums.probability * sample.compute_measurement_information(sums.probability)
-    return sums.compute_gain(information).reshape(sensor_states.shape[:2])
+    gains = sums.compute_gain(information).reshape(sensor_states.shape[:2])
+    if best_gains is not None:
+        trial_gains = gains.reshape(len(best_gains), belief.target_count, -1).sum(axis=1)
+        np.maximum(best_gains, trial_gains.max(axis=1), out=best_gains)
+    return gains
 
 
 @cache
@@ -113,7 +125,7 @@ class _PairSample:
         """Return the expectations over each track's belief, for each action."""
         return DetectionSums(*map(self._sum_components, self._terms))
 
-    def refine_pairs(self, ranges: Array) -> bool:
+    def refine_pairs(self, ranges: Array, best_gains: Array | None) -> bool:
         """Resample the pairs that need more nodes, and return whether there were any.
 
         `ranges` bounds the range of the detection probability over each pair's component.
@@ -125,8 +137,12 @@ class _PairSample:
         ratios = np.abs(variances) / self._noises.diagonal(axis1=1, axis2=2)
         gains = np.log1p(ratios).sum(axis=1) / 2  # Given a detection of a known component.
         track_gains = sums.compute_gain(self._sum_components(probabilities * gains))
-        trial_gains = track_gains.reshape(self._trial_shape).sum(axis=1).ravel()
-        allowed = np.maximum(_RELATIVE_ERROR * trial_gains, _ABSOLUTE_ERROR)[self._trials]
+        trial_gains = track_gains.reshape(self._trial_shape).sum(axis=1)
+        min_errors: Array | float = _ABSOLUTE_ERROR
+        if best_gains is not None:
+            references = _BEST_GAIN_FRACTION * np.maximum(best_gains, trial_gains.max(axis=1))
+            min_errors = np.maximum(_RELATIVE_ERROR * references, _SEARCH_ERROR)[:, None]
+        allowed = np.maximum(_RELATIVE_ERROR * trial_gains, min_errors).ravel()[self._trials]
         # The derivative of the gain with respect to the pair's mean detection probability.
         log_probabilities = np.log(np.maximum(sums.probability, _MIN_RESOLVED_PROBABILITY))
         slopes = self._weights * (1 + gains - log_probabilities[self._outputs])

@@ -36,12 +36,15 @@ class EntropyChange:
         """Return shape (tracks, actions), for `sensor_states` of shape (tracks, actions, s)."""
         return self.evaluate_screened(ScreenedBelief(sensor, belief), sensor_states)
 
-    def evaluate_screened(self, belief: ScreenedBelief, sensor_states: Array) -> Array:
-        """Do the same for a belief that is set up once for many calls, as `Step` does."""
+    def evaluate_screened(
+        self, belief: ScreenedBelief, sensor_states: Array, best_gains: Array | None = None
+    ) -> Array:
+        """Do the same for a belief that is set up once; see `compute_information_gain`."""
         values = np.empty(sensor_states.shape[:2])
         block_size = max(_MAX_PAIR_COUNT // len(belief.weights), 1)
         for actions in iterate_blocks(values.shape[1], block_size):
-            values[:, actions] = -compute_information_gain(belief, sensor_states[:, actions])
+            states = sensor_states[:, actions]
+            values[:, actions] = -compute_information_gain(belief, states, best_gains)
         return values
 
 

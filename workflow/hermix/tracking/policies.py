@@ -140,7 +140,7 @@ def minimise_entropy(step: Step) -> Array:
     >>> next(iterate_revisits(problem, trials, minimise_entropy)).evaluations
     28
     """
-    return minimise_over_actions(step, step.objective)
+    return minimise_over_actions(step, step.create_search_objective())
 
 
 def plan_two_steps(step: Step, *, branch_count: int = 4) -> Array:

@@ -1,5 +1,6 @@
 """One planning step, as a policy sees it: the belief, the objective and the lookahead."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -195,12 +196,27 @@ class Step:
             If `u` is not finite or has another shape.
         """
         actions = self._validate_actions(u)
-        self._counter.count += self._branch_count * actions.shape[1]
+        self.count_evaluations(actions.shape[1])
         if u is not self.grid:
             return self._evaluate_objective(actions)
         if self._grid_values is None:  # A grid search and the diagnostics share one evaluation.
             self._grid_values = self._evaluate_objective(actions)
         return self._grid_values.copy()
+
+    def create_search_objective(self) -> Callable[[ArrayLike], Array]:
+        """Return a faster `objective` for one search for the best action.
+
+        Its information gain is accurate relative to the largest gain that it has returned, to about
+        0.01 nats. So an action that cannot win, such as one towards a lost track, needs few nodes.
+        """
+        best_gains = np.zeros(len(self.random))
+
+        def evaluate_actions(u: ArrayLike) -> Array:
+            actions = self._validate_actions(u)
+            self.count_evaluations(actions.shape[1])
+            return self._evaluate_objective(actions, best_gains)
+
+        return evaluate_actions
 
     def replace_objective(self, objective: Any) -> Step:
         """Return this step with another objective. Its evaluations are added to this step's."""
@@ -330,11 +346,11 @@ class Step:
     def _apply_action(self, actions: Array) -> Array:
         return apply_actions(self.problem, actions, self.sensor_states[:, None])
 
-    def _evaluate_objective(self, actions: Array) -> Array:
+    def _evaluate_objective(self, actions: Array, best_gains: Array | None = None) -> Array:
         sensor, sensor_states = self.problem.sensor, self._apply_action(actions)
         objective, track_states = self.problem.objective, self._expand_to_tracks(sensor_states)
         if type(objective) is EntropyChange:
-            values = objective.evaluate_screened(self._screened_belief, track_states)
+            values = objective.evaluate_screened(self._screened_belief, track_states, best_gains)
         else:
             values = objective.evaluate_actions(sensor, self._tracks, track_states)
         values = values[self._track_indices].sum(axis=1) if self._state.target_shape else values

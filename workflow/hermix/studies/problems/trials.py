@@ -33,7 +33,7 @@ from hermix.tracking.problem import Problem
 from hermix.tracking.simulation import Revisit, record_estimates
 from hermix.tracking.trials import Trials, draw_trials
 
-_TRIALS_PER_TASK = 100  # Amortises the Python overhead of each revisit.
+_TRIALS_PER_TASK = 200  # Amortises the Python overhead of each revisit.
 
 
 def list_group_policies(experiment: Experiment, group: str) -> dict[str, PolicyEntry]:
