@@ -51,10 +51,11 @@ def test_fallback_gets_the_pending_indices_and_the_remaining_budget(monkeypatch)
 
 
 def test_estimate_formats_and_converts_as_its_value():
-    estimate = hermix.entropy(GaussianMixture([1, 1], [[[-50], [50]], [[-1], [1]]], [1, 1]))
+    estimate = hermix.entropy(GaussianMixture([1, 1], [[[-1e6], [1e6]], [[-1], [1]]], [1, 1]))
     assert f"{estimate:.1f}" == "[2.1 1.8]"
     assert_array_equal(np.asarray(estimate), estimate.value)
-    assert estimate.evaluation_count[0] < estimate.evaluation_count[1]
+    assert estimate.method.tolist() == ["componentwise", "batched_lattice"]
+    assert 0 == estimate.evaluation_count[0] < estimate.evaluation_count[1]
     single = hermix.entropy(GaussianMixture.from_samples(np.arange(1000), 2))
     assert (f"{single:.3f}", single.method) == (f"{single.value:.3f}", "sparse_lattice")
 

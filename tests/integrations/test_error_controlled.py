@@ -54,7 +54,7 @@ def check_against_differences(framework, name, types):
         return getattr(hermix, library_name)(*moved, *arguments, tol=TOL / 10).value
 
     function = getattr(framework.adapter, adapter_name)
-    values, gradients = framework.differentiate(
+    values, gradients = framework.compute_gradients(
         lambda *g: function(*g, *arguments, tol=TOL, covariance_type=types), *mixtures
     )
     assert_allclose(values, compute_value(0), atol=20 * TOL)
@@ -87,7 +87,7 @@ def test_conditional_information_matches_the_library(framework):
         {"other": [0], "given": [-1]},
     )
     function = partial(framework.adapter.estimate_mutual_information, covariance_type="cholesky")
-    value, _ = framework.differentiate(lambda g: function(g, [2], **blocks), arrays)
+    value, _ = framework.compute_gradients(lambda g: function(g, [2], **blocks), arrays)
     expected = hermix.mutual_information(build_mixture(arrays, "cholesky"), [2], **blocks)
     assert_allclose(value, expected.value, atol=2e-3)
 
@@ -100,7 +100,7 @@ def test_float32_factors_keep_the_entropy_of_an_ill_conditioned_covariance(frame
     factor = (factor * np.sign(factor.diagonal())).astype(np.float32)
     g = [np.ones(1, np.float32), np.zeros((1, 50), np.float32), factor[None]]
     function = partial(framework.adapter.estimate_entropy, covariance_type="cholesky")
-    value, ((_, _, gradient),) = framework.differentiate(function, g)
+    value, ((_, _, gradient),) = framework.compute_gradients(function, g)
     assert_allclose(value, 25 * np.log(2 * np.pi * np.e) - 150 * np.log(10), atol=1e-3)
     assert_allclose(factor.T @ gradient[0], factor.T / factor.diagonal(), atol=1e-3, rtol=1e-3)
 
@@ -110,7 +110,7 @@ def test_nan_row_affects_only_itself(framework):
     arrays = draw_arrays(np.random.default_rng(0), "full", batch=(3,))
     expected = hermix.estimate_entropy_gradient(hermix.GaussianMixture(*arrays))
     arrays[1][1, 0, 0] = np.nan
-    values, ((_, gradients, _),) = framework.differentiate(
+    values, ((_, gradients, _),) = framework.compute_gradients(
         framework.adapter.estimate_entropy, arrays
     )
     assert np.isnan(values[1])

@@ -41,8 +41,8 @@ def check_unbiased(framework, forms, sample_count):
     rng = np.random.default_rng(len(forms))
     mixtures = [draw_mixture(rng, 3 + i, 2, full=form == "full") for i, form in enumerate(forms)]
     expected_value, expected = compute_expected_results(mixtures, tol=1e-6)
-    values, gradients = framework.differentiate(
-        lambda *g: framework.estimate(*g, sample_count=sample_count),
+    values, gradients = framework.compute_gradients(
+        lambda *g: framework.estimate_measure(*g, sample_count=sample_count),
         *(repeat_rows(g, 20_000) for g in mixtures),
     )
     assert_mean_is(values, expected_value, 1e-5)
@@ -70,8 +70,8 @@ def test_divergence_from_a_large_shared_mixture_is_unbiased(framework, full):
     p, q = draw_mixture(rng, 2, 2, full=full), draw_mixture(rng, 128, 2)
     expected_value, expected = compute_expected_results([p, q], tol=1e-5)
     rows = [np.repeat(array[None], 200, axis=0) for array in repeat_rows(p, 50)]
-    values, (p_gradients, q_gradients) = framework.differentiate(
-        framework.estimate, rows, [array[:, None] for array in repeat_rows(q, 200)]
+    values, (p_gradients, q_gradients) = framework.compute_gradients(
+        framework.estimate_measure, rows, [array[:, None] for array in repeat_rows(q, 200)]
     )
     assert_mean_is(values.ravel(), expected_value, 1e-4)
     for actual, expected_array in zip(p_gradients, expected[0], strict=True):
@@ -93,8 +93,8 @@ def test_estimates_are_unbiased_on_the_corpus(framework, draw_case, count):
         mixtures = [[np.log(g.weights), g.means, f] for g, f in zip(inputs, factors, strict=True)]
         pair_size = len(inputs[0].weights) * max(g.means.size for g in inputs)
         sample_count = int(np.clip(10_000 // pair_size, 1, 200))
-        values, gradients = framework.differentiate(
-            lambda *g, n=sample_count: framework.estimate(*g, sample_count=n),
+        values, gradients = framework.compute_gradients(
+            lambda *g, n=sample_count: framework.estimate_measure(*g, sample_count=n),
             *(repeat_rows(g, 100) for g in mixtures),
         )
         atol = 0.01 * (1 if len(inputs) == 1 else max(1, value))
@@ -112,8 +112,8 @@ def test_one_node_is_exact_for_single_gaussians(framework, full):
     mixtures = [draw_mixture(rng, 1, 5, full=full) for _ in range(2)]
     for count in 1, 2:
         expected_value, expected = compute_expected_results(mixtures[:count], tol=1e-9)
-        value, gradients = framework.differentiate(
-            lambda *g: framework.estimate(*g, sample_count=1), *mixtures[:count]
+        value, gradients = framework.compute_gradients(
+            lambda *g: framework.estimate_measure(*g, sample_count=1), *mixtures[:count]
         )
         assert_allclose(value, expected_value, atol=1e-9)
         for actual, expected_array in zip(gradients[0], expected[0], strict=True):
@@ -148,7 +148,7 @@ def test_float32_stays_finite(framework, full, component_count):
         [repeat_rows(regular, 2), rows],
         [rows, rows],
     ):
-        values, gradients = framework.differentiate(framework.estimate, *mixtures)
+        values, gradients = framework.compute_gradients(framework.estimate_measure, *mixtures)
         assert values.dtype == np.float32
         assert all(np.isfinite(a).all() for a in [values, *(a for g in gradients for a in g)])
 
@@ -160,7 +160,9 @@ def test_large_prior_is_accurate_in_float32_and_keeps_nan_rows_apart(framework):
     q = [logits, 100 * means, 1e-3 * scales]
     p = [array[:, None].copy() for array in q]
     p[1][0, 0, 3] = np.nan
-    values, gradients = framework.differentiate(framework.estimate, p, q, rows=slice(1, None))
+    values, gradients = framework.compute_gradients(
+        framework.estimate_measure, p, q, rows=slice(1, None)
+    )
     assert np.isnan(values[0])
     assert_allclose(values[1:], np.log(np.exp(logits).sum()) - logits[1:], atol=2e-3)
     assert all(np.isfinite(array).all() for g in gradients for array in g)
@@ -172,12 +174,12 @@ def test_large_prior_is_accurate_in_float32_and_keeps_nan_rows_apart(framework):
 def test_invalid_row_affects_only_itself(framework, mixture_count, full):
     rng = np.random.default_rng(0)
     mixtures = [draw_mixture(rng, 3, 2, full=full, batch=(6,)) for _ in range(mixture_count)]
-    expected_values, expected = framework.differentiate(framework.estimate, *mixtures)
+    expected_values, expected = framework.compute_gradients(framework.estimate_measure, *mixtures)
     logits, means, scales = mixtures[-1]
     logits[0, 1] = means[1, 1, 0] = scales[2, 1, 1] = np.nan
     scales[3, 0] *= -1
     scales[4] = scales[4] @ scales[4].mT if full else np.nan
-    values, gradients = framework.differentiate(framework.estimate, *mixtures)
+    values, gradients = framework.compute_gradients(framework.estimate_measure, *mixtures)
     assert np.isnan(values[:5]).all()
     assert values[5] == expected_values[5]
     for actual, expected_array in zip(gradients[0], expected[0], strict=True):
@@ -195,6 +197,6 @@ def test_errors_name_their_cause(framework):
         ([repeat_rows(g, 2), repeat_rows(g, 3)], {}, "do not broadcast"),
     ]:
         with pytest.raises(ValueError, match=message):
-            framework.estimate(*mixtures, **options)
+            framework.estimate_measure(*mixtures, **options)
     with pytest.raises(TypeError, match="tuple of three arrays or a distribution"):
-        framework.estimate(g[0])
+        framework.estimate_measure(g[0])

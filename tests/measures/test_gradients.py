@@ -215,6 +215,26 @@ def test_batch_weights_sum_the_gradients_of_a_shared_mixture(covariance_type):
         hermix.estimate_kl_gradient(p, q, batch_weights=[1, 2])
 
 
+@pytest.mark.parametrize("covariance_type", TYPES)
+def test_distant_components_of_a_large_prior_have_no_gradient(covariance_type):
+    """They scale q near p, which shifts KL by a constant and changes no other gradient."""
+    p = GaussianMixture(*draw_arguments(covariance_type, 2, seed=1)[0])
+    near = GaussianMixture(*draw_arguments(covariance_type, 2)[0])
+    indices = np.arange(12_000) % 3
+    means = near.means[indices] + 1e3
+    positions = [5, 7000, 11_999]
+    means[positions], indices[positions] = near.means, range(3)
+    covariances = near.compact_covariances[slice(None) if covariance_type == "tied" else indices]
+    q = GaussianMixture(near.weights[indices], means, covariances, covariance_type)
+    actual, expected = (hermix.estimate_kl_gradient(p, g, 1e-5) for g in (q, near))
+    assert_allclose(actual.value + np.log(q.weights[positions].sum()), expected.value, atol=1e-3)
+    assert_allclose(actual.p.means, expected.p.means, atol=1e-3)
+    assert_allclose(actual.q.means[positions], expected.q.means, atol=1e-3)
+    assert not np.delete(actual.q.means, positions, axis=0).any()
+    used = slice(None) if covariance_type == "tied" else positions
+    assert_allclose(actual.q.covariances[used], expected.q.covariances, atol=1e-3)
+
+
 def test_shared_prior_is_not_copied_for_each_row():
     means = 30 * np.random.default_rng(4).normal(size=(500, 64))
     prior = GaussianMixture(np.ones(500), means, np.ones_like(means), "diag")

@@ -9,6 +9,7 @@ import corpus
 import hermix
 import oracles
 from hermix import GaussianMixture
+from integrators import compute_with_each_integrator
 
 ANISOTROPIC_MIXTURE = GaussianMixture(
     [1, 1], np.zeros((2, 2)), [np.diag([1, 1e-4]), np.diag([1e-4, 1])]
@@ -239,6 +240,17 @@ def test_foreign_mixture_error_names_its_converter():
     foreign_class = type("GaussianMixture", (), {"__module__": "stonesoup.types.mixture"})
     with pytest.raises(ValueError, match="convert_state"):
         hermix.entropy(foreign_class())
+
+
+@pytest.mark.parametrize(("weight", "distance"), [(1e-3, 30), (1e-6, 300), (1e-8, 3000)])
+def test_light_distant_component_counts_in_divergence(weight, distance):
+    """Its mass is far below `tol`, but its log-ratio to q is large."""
+    p = GaussianMixture([1 - weight, weight], [0, distance], [1, 1])
+    expected = weight * (distance**2 / 2 + np.log(weight)) + (1 - weight) * np.log1p(-weight)
+    values = compute_with_each_integrator(
+        lambda: hermix.kl_divergence(p, GaussianMixture([1], [0], [1]))
+    )
+    assert_allclose(list(values.values()), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("dimension", [1, 2, 3])

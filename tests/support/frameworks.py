@@ -13,13 +13,13 @@ class Jax:
     def adapter(self):
         return hermix.integrations.jax
 
-    def estimate(self, *mixtures, **options):
+    def estimate_measure(self, *mixtures, **options):
         """Return the stochastic entropy of one mixture, or the divergence of two."""
         adapter = self.adapter
         functions = adapter.estimate_stochastic_entropy, adapter.estimate_stochastic_kl_divergence
         return functions[len(mixtures) - 1](jax.random.key(0), *mixtures, **options)
 
-    def differentiate(self, function, *mixtures, rows=...):
+    def compute_gradients(self, function, *mixtures, rows=...):
         """Return the values of `function`, and the gradients of the sum of `rows` of them."""
 
         def sum_rows(mixtures):
@@ -36,13 +36,13 @@ class Torch:
     def adapter(self):
         return hermix.integrations.torch
 
-    def estimate(self, *mixtures, **options):
+    def estimate_measure(self, *mixtures, **options):
         adapter = self.adapter
         functions = adapter.estimate_stochastic_entropy, adapter.estimate_stochastic_kl_divergence
         generator = torch.Generator().manual_seed(0)
         return functions[len(mixtures) - 1](*mixtures, generator=generator, **options)
 
-    def differentiate(self, function, *mixtures, rows=...):
+    def compute_gradients(self, function, *mixtures, rows=...):
         tensors = [[torch.tensor(array, requires_grad=True) for array in g] for g in mixtures]
         values = function(*tensors)
         values[rows].sum().backward()

@@ -63,6 +63,15 @@ def test_objective_sums_targets_and_adds_cost(objective, rtol):
     assert_allclose(without_cost, sum(parts), rtol=rtol)
 
 
+def test_search_objective_agrees_with_the_objective():
+    step = create_first_step(create_problem(4, 2))
+    actions = np.linspace(step.lower, step.upper, 41)
+    evaluate, expected = step.create_search_objective(), step.objective(actions)
+    actual = np.hstack([evaluate(actions[:20]), evaluate(actions[20:])])
+    assert (abs(actual - expected) < 0.02 - 0.05 * expected.min(axis=1, keepdims=True)).all()
+    assert step.evaluations == 82
+
+
 def test_nested_evaluations_are_counted():
     def evaluate_two_steps(step):
         actions = np.tile([[-1.0], [0.0], [1.0], [2.0]], (3, 1, 1))

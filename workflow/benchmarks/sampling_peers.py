@@ -18,7 +18,7 @@ class SamplingPeer(NamedTuple):
     logsumexp: Callable[[Any, int], Any]
     solve_lower: Callable[[Any, Any], Any]
 
-    def estimate(self, normals: Any, p: Any, q: Any = None, *, expand: bool = False) -> Any:
+    def estimate_measure(self, normals: Any, p: Any, q: Any = None, *, expand: bool = False) -> Any:
         """Return H(p), or KL(p ‖ q) if there is a q, from `normals` of shape (..., K, n, d).
 
         With `expand`, q is one diagonal mixture for all rows, and is evaluated by matrix products.

@@ -59,7 +59,7 @@ def _add_entropy(g: Any, function: Callable[[Any], Any], key: Any, mode: str) ->
     expectation = _PEER.average_nodes(g, function(_PEER.transform_normals(g, normals)))
     if mode == "hermix":
         return (expectation + estimate_stochastic_entropy(entropy_key, g, sample_count=1)).mean()
-    return (expectation + _PEER.estimate(normals, g)).mean()
+    return (expectation + _PEER.estimate_measure(normals, g)).mean()
 
 
 def _estimate_fit(parameters: Any, key: Any, mode: str) -> Any:
@@ -115,7 +115,7 @@ def _estimate_elbo(parameters: Any, key: Any, mode: str) -> Any:
             divergence_key, posterior, prior, sample_count=1
         )
     else:
-        divergence = _PEER.estimate(normals, posterior, prior, expand=True)
+        divergence = _PEER.estimate_measure(normals, posterior, prior, expand=True)
     return ((images * pixels - jax.nn.softplus(pixels)).sum(-1) - divergence).mean()
 
 

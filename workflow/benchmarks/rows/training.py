@@ -61,7 +61,7 @@ def _differentiate_in_jax(seed: int, mixtures: Any, sample_count: int, options: 
             return functions[len(mixtures) - 1](key, *mixtures, sample_count=sample_count).sum()
         *shape, dimension = mixtures[0][1].shape
         normals = jax.random.normal(key, (*shape, sample_count, dimension), np.float32)
-        return peer.estimate(normals, *mixtures, **dict(options)).sum()
+        return peer.estimate_measure(normals, *mixtures, **dict(options)).sum()
 
     return jax.tree.leaves(jax.grad(sum_values)(mixtures))
 
@@ -91,7 +91,7 @@ def _bind_torch(mixtures: _Mixtures, sample_count: int, options: Any) -> Callabl
         if options is None:
             values = functions[len(mixtures) - 1](*tensors, sample_count=sample_count)
         else:
-            values = peer.estimate(
+            values = peer.estimate_measure(
                 torch.randn(*shape, sample_count, dimension), *tensors, **options
             )
         return torch.autograd.grad(values.sum(), list(itertools.chain(*tensors)))

@@ -28,7 +28,7 @@ class _Mixture(NamedTuple):
         """The number of axes of each array that are not batch axes."""
         return 1, 2, COVARIANCE_NDIMS[self.covariance_type]
 
-    def reshape(self, shapes: Sequence[Shape]) -> _Mixture:
+    def reshape_arrays(self, shapes: Sequence[Shape]) -> _Mixture:
         """Return the mixture with one new shape for each array."""
         return _Mixture(
             self.weights.reshape(shapes[0]),
@@ -262,7 +262,7 @@ class ErrorControlledMeasures:
         ]
         batch_ndim = len(broadcast_shapes(batch_shapes))
         return [
-            g.reshape(
+            g.reshape_arrays(
                 [
                     (1,) * (batch_ndim + ndim - array.ndim) + tuple(array.shape)
                     for array, ndim in zip(g[:3], g.core_ndims, strict=True)
@@ -280,7 +280,7 @@ class ErrorControlledMeasures:
         if is_complete and shapes[2][-g.core_ndims[2] :] == covariance_shape:
             return g
         library_type = "full" if g.covariance_type == "cholesky" else g.covariance_type
-        return g.reshape(self._resolve_shapes(*shapes, library_type)[1])
+        return g.reshape_arrays(self._resolve_shapes(*shapes, library_type)[1])
 
     def _compute_term(
         self, mixtures: list[_Mixture], tol: float, max_evaluations: float | None, share: float = 1

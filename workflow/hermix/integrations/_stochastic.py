@@ -134,7 +134,7 @@ class _Components(NamedTuple):
     log_peaks: Tensor  # log w − log det(scale)
     inverses: Tensor  # Of the scales.
 
-    def whiten(self, offsets: Tensor) -> Tensor:
+    def whiten_offsets(self, offsets: Tensor) -> Tensor:
         """Return S⁻¹ x for `offsets` x of shape (..., J, nodes, d)."""
         if self.mixture.is_diagonal:
             return offsets * self.inverses[..., None, :]
@@ -178,7 +178,7 @@ def _integrate_entropy(
     """
     xp, (component_count, _, dimension) = framework.xp, normals.shape[-3:]
     constant = dimension / 2 * (_LOG_2PI + 1)
-    whitened = g.whiten(_compute_offsets(g.mixture, g.mixture, displacements))
+    whitened = g.whiten_offsets(_compute_offsets(g.mixture, g.mixture, displacements))
     if not g.mixture.is_diagonal:  # An ill-conditioned factor does not recover its own normals.
         is_own = framework.build_identity(component_count, normals)[..., None, None] > 0
         whitened = _split_nodes(whitened, component_count)
@@ -219,7 +219,7 @@ def _integrate_cross_entropy(
     xp, (component_count, _, dimension) = framework.xp, normals.shape[-3:]
     is_diagonal, scales = p.mixture.is_diagonal, p.mixture.scales
     mean_slopes, curvatures, stein_shares = _model_log_density(framework, p, q)
-    whitened = q.whiten(_compute_offsets(p.mixture, q.mixture, displacements))
+    whitened = q.whiten_offsets(_compute_offsets(p.mixture, q.mixture, displacements))
     whitened = _clip_for_squaring(xp, whitened)
     log_terms = q.log_peaks[..., None] - 0.5 * (whitened * whitened).sum(-1)
     log_responsibilities = framework.log_softmax(log_terms, -2)
@@ -278,9 +278,9 @@ def _model_log_density(framework: Framework, p: _Components, q: _Components) -> 
     """
     xp, scales = framework.xp, p.mixture.scales
     separations = p.mixture.means[..., None, :, :] - q.mixture.means[..., None, :]
-    whitened = _clip_for_squaring(xp, q.whiten(separations))
+    whitened = _clip_for_squaring(xp, q.whiten_offsets(separations))
     if p.mixture.is_diagonal:
-        ratios = _clip_for_squaring(xp, q.whiten(scales[..., None, :, :]))
+        ratios = _clip_for_squaring(xp, q.whiten_offsets(scales[..., None, :, :]))
         variance_ratios = ratios * ratios
         traces, stein_shares = variance_ratios.sum(-1), variance_ratios.clip(max=1)
     else:

@@ -4,9 +4,7 @@ import operator
 from functools import partial
 
 from hermix._typing import Array
-from hermix.cubature.componentwise.integrands import (
-    build_entropy_integrand,
-)
+from hermix.cubature.componentwise.integrands import build_entropy_integrand
 from hermix.cubature.componentwise.terms import ComponentwiseForm
 from hermix.cubature.estimate import Estimate
 from hermix.cubature.lattice.batched import WholeEntropy

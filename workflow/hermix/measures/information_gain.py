@@ -8,10 +8,7 @@ from numpy.typing import ArrayLike
 from hermix.cubature.estimate import Estimate, check_tolerance
 from hermix.cubature.planner import MAX_EVALUATIONS, validate_budget
 from hermix.measures.detection import DetectionFunction, integrate_detection_gain
-from hermix.measures.linear_sensor import (
-    validate_detection,
-    validate_sensor,
-)
+from hermix.measures.linear_sensor import validate_detection, validate_sensor
 from hermix.measures.posterior import integrate_posterior_entropy
 from hermix.mixture.gaussian_mixture import GaussianMixture
 

@@ -9,14 +9,8 @@ from scipy.special import entr
 from hermix._typing import Array
 from hermix.cubature.componentwise.terms import MAX_COMPONENTS
 from hermix.cubature.estimate import Estimate
-from hermix.cubature.linear_combination import (
-    LinearCombination,
-    SummandGroups,
-)
-from hermix.cubature.planner import (
-    MAX_EVALUATIONS,
-    estimate_measure,
-)
+from hermix.cubature.linear_combination import LinearCombination, SummandGroups
+from hermix.cubature.planner import MAX_EVALUATIONS, estimate_measure
 from hermix.cubature.protocol import Request
 from hermix.measures.entropy import build_entropy_summand, estimate_entropy_cost
 from hermix.measures.f_divergence import define_symmetric_divergence

@@ -9,11 +9,7 @@ import numpy as np
 
 from hermix._typing import Array
 from hermix.cubature.estimate import Estimate
-from hermix.cubature.linear_combination import (
-    LinearCombination,
-    Summand,
-    SummandGroups,
-)
+from hermix.cubature.linear_combination import LinearCombination, Summand, SummandGroups
 from hermix.cubature.planner import (
     MAX_EVALUATIONS,
     estimate_measure,

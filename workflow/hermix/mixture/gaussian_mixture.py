@@ -11,22 +11,11 @@ from hermix._validation import (
     validate_finite_array,
     validate_integer,
 )
-from hermix.kernels.gaussian.density import (
-    estimate_density_time_ns,
-    fill_log_densities,
-)
+from hermix.kernels.gaussian.density import estimate_density_time_ns, fill_log_densities
 from hermix.kernels.runtime.simd import LANE_COUNT
 from hermix.mixture import conditioning, converters, linear_map, reduction, splitting, univariate
-from hermix.mixture.packing import (
-    get_packed_components,
-    has_diagonal_rows,
-    whiten_tied,
-)
-from hermix.mixture.parameters import (
-    MixtureParameters,
-    get_covariance,
-    whiten_points,
-)
+from hermix.mixture.packing import get_packed_components, has_diagonal_rows, whiten_tied
+from hermix.mixture.parameters import MixtureParameters, get_covariance, whiten_points
 
 type _Converter = classmethod[GaussianMixture, ..., GaussianMixture]
 

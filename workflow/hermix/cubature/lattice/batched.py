@@ -41,6 +41,8 @@ _MIN_EXTENT = 12  # Of the lattice on each axis, in standard deviations.
 _TYPICAL_COMPONENTS = 16
 _OCCUPANCY = 0.3  # The fraction of the pairs of a cell and a component that are not skipped.
 _RATIO_NODE_TIMES_NS = 5, 1  # For two mixtures: per node, and per node and component.
+# Of KL's typical time to its best case. It limits how long `pairwise` may take for a matrix.
+_DIVERGENCE_TIME_RATIO = 25
 _MAX_LOG_DENSITY = 10  # In magnitude, where components are skipped.
 _NO_POLYNOMIAL, _NO_ROWS = np.empty(0), np.empty((0, 0, 0))
 
@@ -62,6 +64,8 @@ def estimate_cost(request: Request, form: Form) -> float:
     node_count = LANE_COUNT * (_MIN_EXTENT / get_max_cell_width(dimension)) ** dimension
     if len(counts) > 1:  # Many components are narrow, compared with their spread.
         node_count *= max(sum(counts) / _TYPICAL_COMPONENTS, 1)
+    if isinstance(form, WholeDivergence):
+        node_count *= _DIVERGENCE_TIME_RATIO
     return node_count * _estimate_node_time_ns(request)
 
 
