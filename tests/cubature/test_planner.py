@@ -50,6 +50,15 @@ def test_fallback_gets_the_pending_indices_and_the_remaining_budget(monkeypatch)
     assert estimate.evaluation_count.tolist() == [10, 20, 20]
 
 
+def test_refusal_names_its_cause():
+    count = 15_000
+    p = GaussianMixture(np.ones(count), np.zeros((count, 6)), 1 + np.arange(count), "spherical")
+    with pytest.raises(ValueError, match=r"p and q together \(30000\) is over the limit"):
+        hermix.estimate_total_variation(p, p.apply_linear_map(np.eye(6), 1))
+    with pytest.raises(ValueError, match="no integrator accepts this measure"):
+        planner.estimate_measure(Measure(("unknown form",)), (p,), 0.1, 100)
+
+
 def test_estimate_formats_and_converts_as_its_value():
     estimate = hermix.entropy(GaussianMixture([1, 1], [[[-1e6], [1e6]], [[-1], [1]]], [1, 1]))
     assert f"{estimate:.1f}" == "[2.1 1.8]"

@@ -129,7 +129,9 @@ def _run_candidates(request: Request, pending: Array, size: int) -> tuple[Array,
     if not len(pending):
         return results, methods
     if not (candidates := list_candidates(request)):
-        raise ValueError(terms.describe_component_limit(request.mixtures))
+        if any(isinstance(form, terms.FORM) for form in request.measure.forms):
+            raise ValueError(terms.describe_component_limit(request.mixtures))
+        raise ValueError(f"no integrator accepts this measure for {request.mixtures}")
     measure, mixtures, batch_shape, tol, remaining_evaluations, _ = request
     for rank, (_, integrator, form) in enumerate(candidates, start=1):
         fallback_time_ns = candidates[rank][0] if rank < len(candidates) else math.inf

@@ -82,9 +82,15 @@ def describe_component_limit(mixtures: Sequence[GaussianMixture]) -> str:
     """Return the error message for mixtures that are too large for every integrator."""
     counts = dict(zip("pq" if len(mixtures) == 2 else "g", mixtures, strict=True))
     name = max(counts, key=lambda name: counts[name].n_components)
+    count, total = counts[name].n_components, sum(g.n_components for g in mixtures)
+    excess = f"{name}.n_components ({count}) is over the limit of {MAX_COMPONENTS}"
+    if count <= MAX_COMPONENTS:  # Both mixtures then have terms.
+        excess = (
+            f"{name}.n_components ({count}) times the components of p and q together ({total}) is "
+            f"over the limit of {MAX_COMPONENTS**2}"
+        )
     return (
-        f"{name}.n_components ({counts[name].n_components}) is over the limit of {MAX_COMPONENTS} "
-        f"for this dimension and these covariances; use fewer components, or in up to 64 "
+        f"{excess} for this dimension and these covariances; use fewer components, or in up to 64 "
         f"dimensions one covariance for all"
     )
 
