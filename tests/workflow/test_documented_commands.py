@@ -209,11 +209,10 @@ def test_installation_commands(completed_workflow, tmp_path):
     (site_directory,) = venv.glob("lib/*/site-packages")
     for line in (line for block in list_command_blocks("installation") for line in block):
         run_line(line, checkout, venv)
-        cache = "hermix/kernels/__pycache__"  # Reuse the kernels that the fixture compiled.
-        if (site_directory / cache).parent.exists() and (checkout / "workflow" / cache).exists():
-            shutil.copytree(
-                checkout / "workflow" / cache, site_directory / cache, dirs_exist_ok=True
-            )
+        if (site_directory / "hermix").exists():  # Reuse the kernels that the fixture compiled.
+            for path in (checkout / "workflow").glob("hermix/kernels/*/__pycache__"):
+                cache = site_directory / path.relative_to(checkout / "workflow")
+                shutil.copytree(path, cache, dirs_exist_ok=True)
     assert (site_directory / "hermix/_workflow/workflow/benchmarks/suite.py").is_file()
     assert (checkout / "study/config/problems/camera.py").is_file()
     WorkflowRunner(checkout / "study").assert_contains_results_of(completed_workflow)

@@ -94,6 +94,7 @@ def test_snakemake_report_includes_figures(runner):
     assert "planar_bounds.png" in (runner.directory / "snakemake.html").read_text()
 
 
+@pytest.mark.slow
 def test_module_with_other_batches_and_cores_gives_same_results(completed_workflow, tmp_path):
     config = read_document(completed_workflow.config)
     config["radar"]["clusters_per_job"] = 1
@@ -108,6 +109,7 @@ def test_module_with_other_batches_and_cores_gives_same_results(completed_workfl
     assert "radar/paper.nc" in read_document(outer.results / "provenance.json")["results"]
 
 
+@pytest.mark.slow
 def test_policy_guide_builds_extended_page(runner):
     """Follow docs/your-policy.md, with a scenario, a sweep over two keys and the extended page."""
     guide = (ROOT / "docs/your-policy.md").read_text()

@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pytest
 import xarray as xr
 
 from workflow_runner import ROOT, WorkflowRunner, replace_text
@@ -33,6 +34,7 @@ def compute_variance(means, covariances):
 """
 
 
+@pytest.mark.slow
 def test_own_problem_gets_page_and_exact_reruns(tmp_path):
     runner = WorkflowRunner(tmp_path)
     runner.config.write_text(CONFIG)

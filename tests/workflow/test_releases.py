@@ -107,6 +107,7 @@ def test_release_0_2_0_default_config_keeps_its_values():
     assert (settings.radar, settings.problems.trials) == (Settings().radar, 100)
 
 
+@pytest.mark.slow
 def test_release_0_2_0_study_is_compared_and_rebuilt(tmp_path):
     shutil.copytree(RELEASE_0_2_0, tmp_path, dirs_exist_ok=True)
     runner = WorkflowRunner(tmp_path)

@@ -98,6 +98,7 @@ def test_code_and_version_changes_rerun_only_importing_rules(runner, tmp_path):
     assert runner.plan_jobs("results/planar.nc", PYTHONPATH=tmp_path / "site") == {"planar": 1}
 
 
+@pytest.mark.slow
 def test_policy_reruns_when_anything_it_used_changes(tmp_path):
     runner, target = WorkflowRunner(tmp_path / "study"), "results/trials/paper/mine/1-2.nc"
     library, site = tmp_path / "library", tmp_path / "site-packages"
@@ -160,6 +161,7 @@ def test_policy_reruns_when_anything_it_used_changes(tmp_path):
     assert_offset(1.2)
 
 
+@pytest.mark.slow
 def test_policy_with_subprocess_is_current_only_with_declared_inputs(tmp_path):
     runner, target = WorkflowRunner(tmp_path), "results/trials/paper/mine/1-2.nc"
     (tmp_path / "data").mkdir()
@@ -187,6 +189,7 @@ def test_policy_with_subprocess_is_current_only_with_declared_inputs(tmp_path):
     assert runner.plan_jobs(target) == {"trials": 1}
 
 
+@pytest.mark.slow
 def test_mixture_reruns_when_replaced_by_an_older_file(tmp_path):
     runner, path = WorkflowRunner(tmp_path), tmp_path / "my g.json"
     replace_text(runner.config, "config/mixtures/spike_and_slab.yaml", path.name)

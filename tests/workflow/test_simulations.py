@@ -52,6 +52,7 @@ def run_batch(function, trials=(1, 2), policy="a", **options):
     return Simulation(function, **options).simulate_trials([(policy, None)], 0, trials, "problems")
 
 
+@pytest.mark.slow
 def test_simulation_is_tuned_compared_and_resumed_after_a_kill(tmp_path):
     runner = WorkflowRunner(tmp_path)
     runner.config.write_text(CONFIG)

@@ -3,6 +3,7 @@
 import re
 
 import pandas as pd
+import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 
@@ -39,6 +40,7 @@ def test_report_names_changed_keys_and_exports_every_table(completed_workflow):
     assert_table_files_match_page(completed_workflow.results, page)
 
 
+@pytest.mark.slow
 def test_ensemble_builds_page_and_resumes(runner):
     runner.run_jobs("ensemble")
     page = (runner.results / "ensemble.html").read_text("utf-8")
