@@ -60,7 +60,7 @@ def test_refusal_names_its_cause():
 
 
 def test_estimate_formats_and_converts_as_its_value():
-    estimate = hermix.entropy(GaussianMixture([1, 1], [[[-1e6], [1e6]], [[-1], [1]]], [1, 1]))
+    estimate = hermix.entropy(GaussianMixture([1, 1], [[[-50], [50]], [[-1], [1]]], [1, 1]))
     assert f"{estimate:.1f}" == "[2.1 1.8]"
     assert_array_equal(np.asarray(estimate), estimate.value)
     assert estimate.method.tolist() == ["componentwise", "batched_lattice"]

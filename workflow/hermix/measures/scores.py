@@ -96,6 +96,8 @@ def remove_net_translation(
     """
     reciprocal_scales = slice(MEAN + dimension, MEAN + 2 * dimension)
     pivots = np.concatenate([rows[..., reciprocal_scales] for rows, _ in mixtures], axis=1)
+    if not pivots.size or pivots.min() >= gradients.COLLAPSED_SCALE_RATIO * pivots.max():
+        return
     is_used = np.concatenate([rows[..., WEIGHT, None] > 0 for rows, _ in mixtures], axis=1)
     largest = pivots.max(axis=1, where=is_used, initial=0, keepdims=True)
     is_collapsed = (is_used & (pivots < gradients.COLLAPSED_SCALE_RATIO * largest)).any(axis=(1, 2))

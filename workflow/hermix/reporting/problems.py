@@ -85,19 +85,22 @@ def _build_summary_table(results: Mapping[str, xr.Dataset]) -> Table:
         rows += [[heading, c.question.item(), *_format_comparison(c)] for c in comparisons]
     caption = (
         "The main metric of each problem. The selected policy is the best general policy on the "
-        "tuning trials, against the best baseline on them. Planning ahead is the planning policy "
-        "against the best greedy one."
+        "tuning trials, against the best baseline on them. If another baseline does better on the "
+        "reported trials, it follows as the strongest baseline. Planning ahead is the planning "
+        "policy against the best greedy one."
     )
     columns = ["Problem", "Comparison", *_COMPARISON_COLUMNS]
     return Table("problems_summary", caption, columns, rows, grouped=True)
 
 
 def _format_comparison(comparison: xr.Dataset) -> list[Cell]:
-    reference = comparison.reference.item()
+    contender, reference = comparison.contender.item(), comparison.reference.item()
+    values = comparison.metric_value
+    is_shared = values.sel(policy=contender, drop=True).notnull()
     return [
-        comparison.contender.item(),
+        contender,
         reference,
-        comparison.metric_interval.sel(policy=reference, statistic="value").item(),
+        values.sel(policy=reference).where(is_shared).mean().item(),
         Interval(*comparison.difference.values),
         Tag(comparison.verdict.item()),
         comparison.trial_count.item(),

@@ -33,6 +33,7 @@ _LATTICE_BREAK_EVEN_TOLERANCE = 6e-5
 _MIN_TABLE_REUSE = 4  # Nodes are tabulated if at least this many integrals use them.
 _MAX_TABLE_ELEMENTS = 2**22
 _COORDINATE_TIME_NS = 3
+_MAX_UNALIGNED_OUTPUTS = 16  # For so few, aligning the sums takes longer than it saves.
 
 
 class Integrand(NamedTuple):
@@ -147,7 +148,7 @@ def _allocate_accumulators(integrand: Integrand) -> tuple[Accumulators, Array]:
     """Return zeroed accumulators, and the sums of each lane: (mixtures, groups, outputs, lanes)."""
     terms, output_count = integrand.batch.terms, integrand.output_count
     shape = terms.shape if output_count == 1 else (len(terms), 1)
-    allocate = np.zeros if output_count == 1 else allocate_aligned  # Aligning takes microseconds.
+    allocate = allocate_aligned if output_count > _MAX_UNALIGNED_OUTPUTS else np.zeros
     lane_sums = allocate((*shape, output_count, LANE_COUNT))
     return Accumulators(np.zeros(shape, GROUP), np.zeros((*shape, 2, output_count))), lane_sums
 

@@ -43,6 +43,7 @@ _OCCUPANCY = 0.3  # The fraction of the pairs of a cell and a component that are
 _RATIO_NODE_TIMES_NS = 5, 1  # For two mixtures: per node, and per node and component.
 # Of KL's typical time to its best case. It limits how long `pairwise` may take for a matrix.
 _DIVERGENCE_TIME_RATIO = 25
+_MIN_COVERAGE = 0.6  # Components that cover less of their box have nearly a closed form.
 _MAX_LOG_DENSITY = 10  # In magnitude, where components are skipped.
 _NO_POLYNOMIAL, _NO_ROWS = np.empty(0), np.empty((0, 0, 0))
 
@@ -100,6 +101,7 @@ def _integrate_rows(
         request.dimension,
     )
     miss_coefficient, prior_coefficient = form[1:] if isinstance(form, Reweighting) else (0, 0)
+    min_coverage = _MIN_COVERAGE if isinstance(form, (WholeEntropy, WholeDivergence)) else 0.0
     polynomial = _NO_POLYNOMIAL
     if isinstance(form, DensityRatio):
         polynomial, fit_error = fit_polynomial(form, negligible_error)
@@ -114,6 +116,7 @@ def _integrate_rows(
             radius,
             negligible_error / _MAX_LOG_DENSITY,
             max_node_count,
+            min_coverage,
             float(miss_coefficient),
             float(prior_coefficient),
             spacing * get_max_cell_width(dimension),

@@ -54,6 +54,7 @@ class LatticeRule(NamedTuple):
     radius: float
     max_skipped_mass: float
     max_node_count: float
+    min_coverage: float  # Of the box by the components' own boxes. Below it, they are mostly apart.
     miss_coefficient: float
     prior_coefficient: float
     max_cell_width: float
@@ -119,8 +120,12 @@ def _fill_geometry(
     rule: LatticeRule,
     geometry: _Geometry,
 ) -> float:
-    """Fill `geometry`, and return the cell width that resolves the narrowest component."""
+    """Fill `geometry`, and return the cell width that resolves the narrowest component.
+
+    The width is NaN if the components cover less than `rule.min_coverage` of the box.
+    """
     (columns, centres, limits, box), dimension, max_scale_ratio = geometry, rule.dimension, 1.0
+    coverage = 0.0
     for i in range(dimension):
         box[0, i] = box[1, i] = 0.0
     for j in range(len(q)):
@@ -136,18 +141,25 @@ def _fill_geometry(
         radius = math.sqrt(rule.radius**2 + 2 * math.log(max(component[WEIGHT] * log_ratio, 1.0)))
         bound_scale_ratio(component, frame, columns[j])  # Leaves its factor in `columns`.
         compute_squared_distance(frame, component, frame, centres[j, 0])
+        volume = 1.0
         for i in range(dimension):
             variance = 0.0
             for a in range(dimension):
                 variance += columns[j, a, i] ** 2
             box[0, i] = min(box[0, i], centres[j, 0, i] - radius * math.sqrt(variance))
             box[1, i] = max(box[1, i], centres[j, 0, i] + radius * math.sqrt(variance))
+            volume *= 2 * radius * math.sqrt(variance)
+        coverage += volume
         scale_ratio = bound_scale_ratio(frame, component, columns[j])
         max_scale_ratio = max(max_scale_ratio, _refine_norm_bound(columns[j], scale_ratio))
         compute_squared_distance(component, frame, component, centres[j, 0])
         mass_ratio = len(components) * component[WEIGHT] * log_ratio / rule.max_skipped_mass
         limits[j, 0] = component[LOG_PEAK] + log_jacobian
         limits[j, 1] = 2 * math.log(_TAIL_MASS_FACTOR * mass_ratio)
+    for i in range(dimension):
+        coverage /= box[1, i] - box[0, i]
+    if coverage < rule.min_coverage:
+        return math.nan
     cell_width = rule.max_cell_width / max_scale_ratio
     for j in range(len(components)):
         limits[j, 2] = math.exp(-((columns[j, -1, -1] * cell_width) ** 2))

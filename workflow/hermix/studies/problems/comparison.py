@@ -122,8 +122,10 @@ def _list_comparisons(
     own_baselines = [name for name in baselines if name in own_policies] or [best_baseline]
     planning = [name for name in general if name in PLANNING_POLICIES]
     greedy = [name for name in general if name not in planning]
+    selected = _select_best(trials, general)
     summary = {
-        (_select_best(trials, general), best_baseline): "selected policy",
+        (selected, _find_strongest(trials, baselines)): "strongest baseline",
+        (selected, best_baseline): "selected policy",
         (_select_best(trials, planning), _select_best(trials, greedy)): "planning ahead",
     } | {
         (name, baseline): "your policy"
@@ -137,3 +139,10 @@ def _select_best(trials: xr.Dataset, names: list[str]) -> str:
     """Return the policy of `names` with the best score on the tuning trials, or else ""."""
     ranked_policies = trials.variant_policy.values[trials.variant_rank.values.argsort()]
     return next((str(name) for name in ranked_policies if name in names), "")
+
+
+def _find_strongest(trials: xr.Dataset, names: list[str]) -> str:
+    """Return the policy of `names` with the best main metric on the reported trials, or else ""."""
+    main = trials.isel(metric=0)
+    losses = main.metric_value.mean("trial") * (-1 if main.better == "higher" else 1)
+    return min(names, key=lambda name: losses.sel(policy=name).item(), default="")
