@@ -10,6 +10,8 @@ import corpus
 import gradient_corpus
 import hermix
 
+pytestmark = pytest.mark.slow
+
 SEED = 2
 TOL = 1e-3
 STUDIES = {

@@ -15,6 +15,8 @@ from integrators import collect_error_ratios
 from oracles import MixtureArrays
 from sensing_corpus import draw_distance_case
 
+pytestmark = pytest.mark.slow
+
 SEED, TOL = 2, 1e-3
 STUDIES = {
     "posterior": (hermix.expected_posterior_entropy, sensing_corpus.draw_posterior_case, 500),

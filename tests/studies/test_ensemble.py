@@ -82,6 +82,7 @@ def compute_policy_means(scenario, policy, cluster_count, stream):
     return {name: metrics[name].mean().item() for name in TAYLOR_TARGETS}
 
 
+@pytest.mark.slow
 def test_sampler_recovers_toy_posterior_with_fewer_simulations():
     settings = Ensemble(effective_sample_size=200, candidates=200, generations=8)
     population = run_generations(TOY_SPACE, lambda part: simulate_toy(part, 1.5, 1), settings)
@@ -214,6 +215,7 @@ def test_intervals_cover_hermite_values_of_scenarios_from_the_prior():
     assert coverage[0.95].min() >= min_coverage > coverage[0.75].min()
 
 
+@pytest.mark.slow
 def test_sampler_predicts_hermite_values_of_hidden_scenario():
     settings = Ensemble(tolerance=2, effective_sample_size=12, candidates=30, generations=10)
     hidden = build_scenario(SHORT_SCENARIO, HIDDEN_QUANTILES)

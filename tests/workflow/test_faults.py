@@ -15,6 +15,8 @@ import pytest
 
 from workflow_runner import PAPER_METRICS, ROOT, WorkflowRunner, copy_checkout, replace_text
 
+pytestmark = pytest.mark.slow
+
 USER_TRIALS = "results/trials/paper/mine/1-2.nc"
 
 
@@ -100,7 +102,6 @@ def write_editing_policy(runner, path, line, *, at_exit=False):
     replace_text(runner.config, "policies:", "inputs: [], policies:")
 
 
-@pytest.mark.slow
 def test_aggregation_refuses_trials_of_two_versions_of_a_data_file(runner):
     """With one core, the edit falls between the policy's two jobs."""
     write_editing_policy(runner, "table.txt", "b", at_exit=True)
@@ -129,7 +130,6 @@ def test_provenance_has_digest_of_config_before_an_edit_during_the_run(tmp_path)
     assert inputs["config/config.yaml"] == expected
 
 
-@pytest.mark.slow
 def test_job_fails_if_package_code_changes_during_the_run(tmp_path):
     checkout = copy_checkout(tmp_path / "checkout")
     runner = WorkflowRunner(checkout, checkout / "Snakefile")
@@ -154,7 +154,6 @@ def test_assignment_to_config_before_include_takes_effect(tmp_path):
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 20))]
 )
-@pytest.mark.slow
 def test_killed_run_resumes_to_clean_results(completed_workflow, tmp_path, seed):
     """An even seed kills the whole run, and an odd one its newest job."""
     rng, runner = np.random.default_rng(seed), WorkflowRunner(tmp_path)

@@ -136,6 +136,7 @@ def test_policy_guide_builds_extended_page(runner):
     assert actions.error.sel(surrogate="hermite") < actions.error.sel(surrogate="taylor")
 
 
+@pytest.mark.slow
 def test_calibration_writes_config_within_search_ranges(runner):
     runner.run_jobs("calibrate", "--config", "calibration={clusters: 2, candidates: 5}")
     document = read_document(runner.results / "calibration.yaml")

@@ -23,6 +23,8 @@ from workflow_runner import (
     run_command,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run_hermix(capsys):

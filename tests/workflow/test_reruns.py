@@ -55,6 +55,7 @@ def test_setting_reruns_only_dependent_rules(runner, override, expected_rule, un
     assert unaffected_rules.isdisjoint(jobs)
 
 
+@pytest.mark.slow
 def test_sequence_of_config_edits_gives_clean_results(runner, tmp_path):
     replace_text(runner.config, "clusters: 3", "clusters: 5")
     assert runner.run_jobs(PAPER_METRICS)["trials"] == 2
