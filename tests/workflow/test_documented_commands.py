@@ -199,6 +199,27 @@ def test_stone_soup_script_gives_the_same_results_on_a_cluster(tmp_path):
     assert results[1].sel(policy="hermix").mean() < results[1].sel(policy="random").mean()
 
 
+@pytest.mark.long
+@pytest.mark.system
+def test_problems_give_the_same_results_on_a_cluster(tmp_path):
+    checkout, venv = copy_checkout(tmp_path / "hermix"), tmp_path / "cluster-venv"
+    runner = WorkflowRunner(checkout)
+    runner.config.write_text(
+        "figures: {dpi: 40}\nproblems: {trials: 4, tuning_trials: 1, trials_per_job: 2, "
+        "lookahead_trials: 2, built_in: [source_localisation]}"
+    )
+    run_line("envs/run --with cluster true", checkout, venv)  # Slurm's namespace has no network.
+    results = []
+    for name, option in ("local", "--cores 1"), ("slurm", "--profile config/profiles/slurm"):
+        shutil.rmtree(runner.results, ignore_errors=True)
+        prefix = "unshare", "--net", "--mount", "bash", ROOT / "tests/workflow/slurm.sh"
+        command = *prefix, tmp_path / name, "bash", "-c", f"snakemake problems {option}"
+        run_command(*command, cwd=checkout, **build_variables(venv))
+        results.append(runner.load_result("problems/source_localisation.nc"))
+    assert (tmp_path / "slurm/jobs.txt").read_text().count("JobState=COMPLETED") == 5
+    assert results[0].equals(results[1])
+
+
 @pytest.mark.system
 def test_installation_commands(completed_workflow, tmp_path):
     checkout, venv = copy_checkout(tmp_path / "hermix"), tmp_path / "venv"

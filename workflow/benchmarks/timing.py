@@ -183,7 +183,8 @@ class BenchmarkRunner:
     def refine_peer(self, case: str, peer: SobolPeer, value: Array, scale: float) -> LastRound:
         """Run `peer` to `scale` times `TOLERANCE`, and check it against hermix's `value`."""
         tolerance = TOLERANCE * scale
-        last = refine_estimate(peer, self.rng, tolerance, _PEER_TIMEOUT * self.effort)
+        (rng,) = self.rng.spawn(1)  # Its draws depend on times, and must not change later cases.
+        last = refine_estimate(peer, rng, tolerance, _PEER_TIMEOUT * self.effort)
         atol = 2 * tolerance + 2 * last.error
         np.testing.assert_allclose(last.value, np.ravel(value), rtol=0, atol=atol, err_msg=case)
         return last
@@ -193,7 +194,7 @@ class BenchmarkRunner:
         node_count = REPLICATE_COUNT * -(
             -_AMORTISED_POINT_COUNT // peer.shape[0] // REPLICATE_COUNT
         )
-        nodes = self.rng.standard_normal((*peer.shape, node_count))
+        nodes = np.random.default_rng(0).standard_normal((*peer.shape, node_count))
         (seconds,) = self.scale_duration(0.03).time_calls(partial(peer.estimate, nodes))
         return seconds / nodes[:, 0].size
 
