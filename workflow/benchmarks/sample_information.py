@@ -20,14 +20,16 @@ ROW_COUNT = 500
 
 # GMM-MI needs an older scikit-learn, so it runs under another interpreter, at its defaults.
 _GMM_MI_PROGRAM = """
-import contextlib, json, sys, time
+import contextlib, json, os, sys, time
+os.environ["TQDM_DISABLE"] = "1"
 import numpy as np
 from gmm_mi.mi import EstimateMI
 
 for line in sys.stdin:
     x, y = map(np.array, json.loads(line))
     start, estimator = time.process_time(), EstimateMI()
-    with contextlib.redirect_stdout(sys.stderr):
+    value = float("nan")  # Its fit can fail on skewed data.
+    with contextlib.redirect_stdout(sys.stderr), contextlib.suppress(ValueError):
         fit = estimator.fit_estimate_categorical if y.dtype.kind == "i" else estimator.fit_estimate
         value, _ = fit(x, y)
     print(json.dumps([float(value), time.process_time() - start]), flush=True)
@@ -57,7 +59,7 @@ def _run_gmm_mi(cases: list[Samples], process: subprocess.Popen[str]) -> Iterato
 
 
 def _format_rms(errors: Array) -> str:
-    return f"{np.sqrt(np.mean(np.square(errors))):.3f}"
+    return "fails" if np.isnan(errors).any() else f"{np.sqrt(np.mean(np.square(errors))):.3f}"
 
 
 def print_table(count: int, gmm_mi: subprocess.Popen[str] | None) -> None:

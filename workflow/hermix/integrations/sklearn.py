@@ -24,7 +24,7 @@ MAX_COLUMN_COUNT = 100
 _COMPONENT_COUNTS = 1, 2, 3, 5, 8, 12, 20, 32
 # At scikit-learn's default tolerance, EM stops on a plateau before the components separate.
 _FIT_OPTIONS = {"tol": 3e-4, "max_iter": 30, "init_params": "k-means++", "warm_start": True}
-_MAX_FAILURES = 2  # Successive component counts without improvement that end the search.
+_MAX_FAILURES = 3  # Successive component counts without improvement that end the search.
 _MAX_STANDARD_SCORE = 6  # Data with a more extreme value are fitted only as normal scores.
 _REPLICATE_COUNT = 7
 _REFIT_ITERATIONS = 4

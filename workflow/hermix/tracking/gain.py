@@ -35,7 +35,7 @@ from hermix.tracking.nodes import MIN_PROBABILITY
 from hermix.tracking.screening import MIN_WEIGHT, ScreenedBelief
 
 # The standard error that sets the number of nodes: this fraction of a trial's gain, or these nats.
-_RELATIVE_ERROR, _ABSOLUTE_ERROR = 0.012, 0.0008
+_RELATIVE_ERROR, _ABSOLUTE_ERROR = 0.012, 0.0005
 # In a search, it is at least that for this fraction of the best gain, and at least these nats.
 _BEST_GAIN_FRACTION, _SEARCH_ERROR = 0.75, 0.005
 _COUNT_ERROR = 0.5  # A Sobol net counts c nodes in a convex region to within this times c^(1/4).

@@ -26,7 +26,7 @@ from hermix.tracking.protocols import SensorModel
 _FIELD_RADII = np.array([3.6, 1.5, 0.7, 0.35])  # The first is also the radius that is screened.
 _PROBE_RADII = np.array([12, *_FIELD_RADII])  # The field of view is measured on these rings.
 _UNMEASURED_OFFSET = 2.5  # Of a screening state, along each direction that is not measured.
-_MIN_BOUNDARY_COSINE = 0.92  # Between any direction and the nearest state on the boundary.
+_MIN_BOUNDARY_COSINE = 0.94  # Between any direction and the nearest state on the boundary.
 _MAX_STATE_COUNT, _CANDIDATE_COUNT, _PROBE_DIRECTION_COUNT = 256, 4096, 8
 MIN_WEIGHT = 3e-6  # Of a component, and of its weight times its largest detection probability.
 _MIN_PEAK_PROBABILITY = 0.01  # At a component's mean, for a sensor state to point at it.
