@@ -1,6 +1,6 @@
 """The tolerance of the whitened gradients, on adversarial mixtures with independent references.
 
-The error control was developed on seed 1. The docs give figures from seeds 2 and 3.
+The error control was developed on seed 1. The docs give figures from seed 4.
 """
 
 import numpy as np

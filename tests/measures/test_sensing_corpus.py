@@ -1,6 +1,6 @@
 """The tolerance of the sensing objectives and the measures, against independent references.
 
-They were developed on seed 1. The figures in the docs are from seed 2.
+They were developed on seed 1. The figures in the docs are from seed 4.
 """
 
 from functools import partial
