@@ -85,7 +85,8 @@ def integrate(request: Request, form: Expectation, indices: Array) -> Array:
 
     is_pending = np.zeros(max_widths.shape, bool)
     is_pending[pairs] = True
-    return refine_lattice(request, sum_lattice, is_pending, domain.tail_error)[:, *pairs]
+    results = refine_lattice(request, sum_lattice, is_pending, domain.tail_error)
+    return results[:, pairs[0], pairs[1]]
 
 
 def _pool_components(g: GaussianMixture) -> Components:
