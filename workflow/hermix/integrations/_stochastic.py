@@ -402,7 +402,7 @@ def _prepare_components(framework: Framework, g: Mixture) -> _Components:
     if g.is_diagonal:
         log_peaks, inverses = log_weights - xp.log(g.scales).sum(-1), 1 / g.scales
     else:
-        log_peaks = log_weights - xp.log(xp.linalg.diagonal(g.scales)).sum(-1)
+        log_peaks = log_weights - xp.log(_get_diagonals(g.scales)).sum(-1)
         # A covariance matrix that is passed as a factor must not give a plausible number.
         is_triangular = xp.abs(g.scales - xp.tril(g.scales)).sum((-2, -1)) == 0
         log_peaks = xp.where(is_triangular, log_peaks, math.nan)
@@ -436,13 +436,18 @@ def _sum_scale_gradients(
     if g.mixture.is_diagonal:
         return (node_gradients * whitened).sum(-2) + weights * g.inverses
     xp, identity = framework.xp, framework.build_identity(whitened.shape[-1], whitened)
-    diagonals = weights / xp.linalg.diagonal(g.mixture.scales)
+    diagonals = weights / _get_diagonals(g.mixture.scales)
     return xp.tril(node_gradients.mT @ whitened) + diagonals[..., None] * identity
 
 
 def _merge_axes(array: Tensor) -> Tensor:
     """Merge the last two axes."""
     return array.reshape((*array.shape[:-2], array.shape[-2] * array.shape[-1]))
+
+
+def _get_diagonals(matrices: Tensor) -> Tensor:
+    """Return them by slicing, since PyTorch's compiler issues a warning for `diagonal`."""
+    return _merge_axes(matrices)[..., :: matrices.shape[-1] + 1]
 
 
 def _merge_nodes(array: Tensor) -> Tensor:
