@@ -149,8 +149,9 @@ def compute_mean_detection(
 ) -> Array:
     """Average the detection probability over each component, giving (tracks, actions, K)."""
     averages = np.empty((*sensor_states.shape[:2], belief.n_components))
+    factors = belief.cholesky  # Each access unpacks the whole batch.
     for chunk in iterate_chunks(belief, sensor_states):
-        nodes = compute_component_nodes(belief.means[chunk], belief.cholesky[chunk])
+        nodes = compute_component_nodes(belief.means[chunk], factors[chunk])
         arguments = nodes[:, None], sensor_states[chunk, :, None, None]
         averages[chunk] = evaluate_detection_probabilities(sensor, *arguments).mean(axis=-1)
     return averages
